@@ -1,0 +1,1 @@
+"""The independent auditor: a bundle in, findings out."""

@@ -1,0 +1,3 @@
+from receipt.cli import main
+
+main(prog_name="receipt")

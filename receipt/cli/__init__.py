@@ -1,0 +1,60 @@
+"""The `receipt` command. Each subcommand is the `command` of its own module, imported only when asked for."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from receipt import __version__
+from receipt.schemas.errors import ReceiptError
+
+SECTIONS = {
+    "On the hardware box": ("record", "seal", "replay"),
+    "Inside a suite": ("mark", "step", "serve", "probe"),
+    "For reviewers": ("audit", "show", "diff", "challenge", "report", "pack"),
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in SECTIONS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"receipt.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
+            with formatter.section(title):
+                formatter.write_dl([(name, cmd.get_short_help_str(66)) for name, cmd in commands.items() if cmd])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # Click would exit 1 here, which a script reads as the verdict `fail`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(141)
+        except OSError as error:
+            failure = ReceiptError(str(error), "Check the path, its permissions and the free disk space.")
+        except ReceiptError as error:
+            failure = error
+        click.echo(f"receipt: {failure.explain()}", err=True)
+        raise click.exceptions.Exit(failure.exit_code)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="receipt")
+def main() -> None:
+    """Record a suite's run as a signed bundle, and audit it anywhere.
+
+    \b
+    Examples:
+      receipt record -- ./run_suite.sh
+      receipt audit bundle/
+    """

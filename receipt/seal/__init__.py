@@ -1,0 +1,1 @@
+"""Turns a journal into a signed bundle."""

@@ -1,0 +1,35 @@
+"""All that the recorder and the auditor share: JSON Schemas, limits, engine facts and the base error."""
+
+FORMAT = 1
+STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
+PREDICATE_TYPE = "urn:receipt-toolkit:run"
+SIGNATURE_NAMESPACE = "receipt"
+
+MANIFEST = "manifest.json"
+SIGNATURE = "manifest.json.sig"
+EXCHANGES = "exchanges.jsonl.zst"
+EVENTS = "events.jsonl.zst"
+POLICY = "policy.toml"
+
+# Matched as the end of a POST's path, so that a gateway's prefix does no harm. The first match names the dialect.
+GENERATION_ROUTES = {
+    "/chat/completions": "chat",
+    "/v1/completions": "completions",
+    "/v1/responses": "responses",
+    "/v1/messages": "messages",
+    "/api/chat": "ollama",
+    "/api/generate": "ollama",
+    "/completion": "llama",
+    "/completions": "llama",
+    "/infill": "llama",
+    "/responses": "responses",
+    "/generate": "sglang",
+}
+
+
+def dialect_of(method: str, target: str) -> str | None:
+    """The API that a request speaks, or None if it doesn't ask for generated text."""
+    if method != "POST":
+        return None
+    path = target.partition("?")[0].rstrip("/")
+    return next((dialect for ending, dialect in GENERATION_ROUTES.items() if path.endswith(ending)), None)

@@ -1,0 +1,93 @@
+"""What is peculiar to each engine, read from one TOML file per engine in this folder."""
+
+import re
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Signs:
+    """Patterns, any one of which identifies the engine."""
+
+    server_header: str | None = None
+    reply: str | None = None  # in a reply's body, /v1/models included
+    command: str | None = None  # in the server's command line
+
+
+@dataclass(frozen=True)
+class Flush:
+    path: str
+    methods: list[str] = field(default_factory=lambda: ["POST"])
+    body: dict[str, Any] = field(default_factory=dict)  # sent as JSON, beside the model's name
+    success: str = ""  # a pattern that the body of a 200 must match
+    whole: bool = True  # False where success leaves part of the cache, so that it promises no cold start
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Names of Prometheus counters, in tokens."""
+
+    prompt: str | None = None
+    computed: str | None = None  # the prompt less its cached part
+    cached: str | None = None
+    queried: str | None = None
+    completion: str | None = None
+    absent_is_zero: bool = False  # `cached` appears at the first hit
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    signs: Signs = field(default_factory=Signs)
+    counters: Counters = field(default_factory=Counters)
+    flush: Flush | None = None
+    simulated: bool = False
+
+    # GET routes that neither run the model nor drain a queue.
+    metrics_route: str | None = None
+    info_routes: list[str] = field(default_factory=list)
+
+    report_advice: str = "Have the engine report usage.prompt_tokens_details.cached_tokens."
+    omits_zero: bool = False  # a miss may be reported by leaving the count out
+    false_count_routes: list[str] = field(default_factory=list)  # their cached count was never measured
+    false_zero_keys: list[str] = field(default_factory=list)  # beside one of these, a 0 was never measured
+    zero_seed_is_random: bool = False
+    cache_off: list[str] = field(default_factory=list)  # patterns in the command line, an info reply or the metrics
+    greedy: list[str] = field(default_factory=list)  # patterns in the command line that override sampling
+    cached_lines: list[str] = field(default_factory=list)  # log patterns with the groups `prompt` and `cached`
+    fault_lines: list[str] = field(default_factory=list)
+    fingerprint_key: str | None = None  # the reply's object that holds `token_sha`
+
+    cold_request: dict[str, Any] = field(default_factory=dict)  # fields that keep one request from the cache
+    cold_request_ignored_on: list[str] = field(default_factory=list)
+    salt_field: str | None = None  # a fresh value here forces a miss
+    evidence_request: dict[str, Any] = field(default_factory=dict)  # fields that ask a chat for IDs or logprobs
+    tokenize_route: str | None = None
+
+
+UNKNOWN = Engine("unknown")
+
+
+@cache
+def engines() -> dict[str, Engine]:
+    tables: dict[str, Callable[..., Any]] = {"signs": Signs, "counters": Counters, "flush": Flush}
+    found = {}
+    for path in sorted(Path(__file__).parent.glob("*.toml")):
+        facts = tomllib.loads(path.read_text(encoding="utf-8"))
+        facts |= {key: table(**facts[key]) for key, table in tables.items() if key in facts}
+        found[facts["name"]] = Engine(**facts)
+    return found
+
+
+def recognise(*, server_header: str = "", reply: str = "", command: str = "") -> Engine:
+    """The engine that these signs point to. What a server says counts for more than how it was started."""
+    for sign, seen in (("server_header", server_header), ("reply", reply), ("command", command)):
+        for engine in engines().values():
+            pattern = getattr(engine.signs, sign)
+            if pattern and re.search(pattern, seen):
+                return engine
+    return UNKNOWN

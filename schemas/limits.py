@@ -1,0 +1,29 @@
+"""Every limit on a bundle. The auditor refuses past one; sealing warns when an honest run passes one."""
+
+MIB = 1 << 20
+
+FILES = 10_000
+UNPACKED_BYTES = 8192 * MIB  # all files together, and again each .zst file once decompressed
+MANIFEST_BYTES = 32 * MIB
+SIGNATURE_BYTES = 1 * MIB
+POLICY_BYTES = 1 * MIB
+RESULT_BYTES = 32 * MIB  # one JUnit or observations file
+RECORD_BYTES = 128 * MIB  # one line of a .jsonl.zst file, and one body once its content encoding is undone
+RECORD_VALUES = 4_000_000  # objects, arrays and items in one JSON text; each costs far more memory than its bytes
+EXCHANGES = 250_000
+EVENTS = 2_000_000
+KEPT_BYTES = 1024 * MIB  # what the auditor holds in memory of all records together
+NESTING = 100
+WINDOW_LOG = 25  # a Zstandard window of 32 MiB
+EXPANSION = 20_000  # unpacked bytes for each packed one, once past EXPANSION_FREE_BYTES
+EXPANSION_FREE_BYTES = 64 * MIB
+LOG_LINE_BYTES = 1 * MIB  # a longer line is matched in pieces
+
+QUERY_SECONDS = 5  # one query
+CLAIMS_SECONDS = 30  # all of a policy's queries together
+PATTERNS_SECONDS = 60  # all of a policy's log patterns together
+QUERY_ROWS = 1_000_000  # returned by one query, and held by all log tables together
+QUERY_RESULT_BYTES = 128 * MIB
+QUERY_VALUE_BYTES = 16 * MIB
+SQLITE_HEAP_BYTES = 768 * MIB
+PATTERN_MEMORY_BYTES = 8 * MIB

@@ -1,0 +1,50 @@
+"""What tests in every folder need: the command, free ports, and the real programs."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+ENGINES = ROOT / ".engines"
+
+
+def receipt(*args, cwd=None, env=None, timeout=300, **options):
+    """Run the command as a user would. No input may give a traceback."""
+    done = subprocess.run(
+        [sys.executable, "-m", "receipt", *map(str, args)],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+        **options,
+    )
+    assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+    return done
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def missing(what):
+    """Skip on a user's machine. CI installs everything, so there it is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def program(name):
+    search = os.pathsep.join([os.environ["PATH"], str(ENGINES / "conda/bin"), "/usr/sbin"])
+    return shutil.which(name, path=search) or missing(f"{name} on PATH")
+
+
+def model():
+    path = Path(os.environ.get("MODEL") or ENGINES / "smollm2-135m-q8_0.gguf")
+    return path if path.exists() else missing("the model: run `make model`")
