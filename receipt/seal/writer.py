@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -22,14 +22,19 @@ COMPRESSION: dict[int, int] = {
 }
 
 
-def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> int:
-    """Write records as compressed JSON lines, and return how many there were."""
-    count = 0
+class Written(NamedTuple):
+    records: int
+    size: int
+    longest: int
+
+
+def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> Written:
+    count = size = longest = 0
     with zstd.ZstdFile(path, "w", options=COMPRESSION) as file:
         for record in records:
-            file.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
-            count += 1
-    return count
+            length = file.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+            count, size, longest = count + 1, size + length, max(longest, length)
+    return Written(count, size, longest)
 
 
 def write_manifest(folder: Path, predicate: Mapping[str, Any]) -> None:

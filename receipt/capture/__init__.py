@@ -1,0 +1,1 @@
+"""Watches a live run and writes what it sees to a journal."""

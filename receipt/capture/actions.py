@@ -1,0 +1,101 @@
+"""What the recorder does when `mark`, `step` or `serve` asks."""
+
+import json
+import os
+import shutil
+import socketserver
+import tempfile
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from receipt.capture.addresses import parse_url
+from receipt.capture.journal import Journal
+from receipt.capture.watcher import Watcher
+from receipt.capture.ways import Changes, Relay
+
+MAX_SOCKET_PATH = 100
+
+
+class SuiteRequests:
+    """Each public method is an action. The suite waits for it, so this is a quiet moment to scrape and hash."""
+
+    def __init__(self, journal: Journal, watcher: Watcher, relay: Relay, changes: Changes) -> None:
+        self._journal, self._watcher, self._relay, self._changes = journal, watcher, relay, changes
+
+    def mark(self, **labels: str) -> None:
+        if "mode" in labels:
+            self._watcher.boundary()
+        self._journal.note("mark", **labels)
+
+    def step_begin(self, name: str, command: list[str], expect_exit: int, files: list[str]) -> dict[str, Any]:
+        self._pin(files, name)
+        log, live = self._live_log(f"step-{name}.log")
+        self._journal.note("step_begin", name=name, command=command, expect_exit=expect_exit, log=log)
+        return {"log": log, "path": live}
+
+    def step_end(
+        self, name: str, log: str, exit_status: int | None, files: list[str], junit: list[str], observations: str | None, junit_missing: bool
+    ) -> None:
+        ended_s = self._journal.now()
+        results: dict[str, Any] = {"junit": [self._watcher.attach(path) for path in junit]}
+        if junit_missing:  # an empty file, which the auditor reports
+            results["junit"].append(self._journal.new_file("files", f"step-{name}.xml"))
+        if observations is not None:
+            results["observations"] = self._journal.new_file("files", f"step-{name}.json")
+            self._journal.append(results["observations"], observations.encode(errors="replace"))
+        self._journal.note("step_end", t_s=ended_s, log=log, exit_status=exit_status, **results)
+        self._pin(files, name)
+
+    def serve_begin(self, url: str, mode: str) -> dict[str, Any]:
+        self._watcher.servers.expect(parse_url(url))
+        return {
+            "path": self._live_log(f"serve-{mode}.log")[1],
+            "base_urls": self._relay.add_upstream(url),
+            "changes": {name: [os.environ.get(name), value] for name, value in self._changes.items()},
+        }
+
+    def serve_ready(self, url: str, own_ports: list[int]) -> dict[str, Any]:
+        return {"server": self._watcher.ready(parse_url(url), own_ports)}
+
+    def serve_stopping(self, server: int) -> None:
+        self._watcher.stopping(server)
+
+    def serve_end(self, server: int | None, own_ports: list[int], exit_status: int | None, **left: Any) -> None:
+        self._watcher.stopped(server, own_ports, exit_status)
+        self._journal.note("cleanup", server=server, **left)
+
+    def _pin(self, files: list[str], step: str) -> None:
+        for path in files:
+            self._watcher.hasher.pin("file", path, step=step)
+        self._watcher.hasher.settle(weights=False)
+
+    def _live_log(self, label: str) -> tuple[str, str]:
+        descriptor, path = tempfile.mkstemp(dir=self._journal.folder)
+        os.close(descriptor)
+        return self._watcher.follow(path, label), path
+
+
+def serve_requests(requests: SuiteRequests) -> tuple[str, Callable[[], None]]:
+    """Listen on a socket that only this user can reach. Returns its path, and how to stop."""
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self) -> None:
+            action, arguments = json.loads(self.rfile.readline())
+            self.wfile.write(json.dumps(getattr(requests, action)(**arguments) or {}).encode() + b"\n")
+
+    short = len(tempfile.gettempdir()) < MAX_SOCKET_PATH - len("/receipt-12345678/control")
+    folder = tempfile.mkdtemp(prefix="receipt-", dir=None if short else "/tmp")
+    path = os.path.join(folder, "control")
+    server = socketserver.ThreadingUnixStreamServer(path, Handler, bind_and_activate=False)
+    server.daemon_threads, server.request_queue_size = True, 128
+    server.server_bind()
+    server.server_activate()
+    threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+
+    def stop() -> None:
+        server.shutdown()
+        server.server_close()
+        shutil.rmtree(folder, ignore_errors=True)
+
+    return path, stop

@@ -1,0 +1,182 @@
+"""Runs a command as it would have run without us, and copies its output."""
+
+import os
+import pty
+import select
+import shutil
+import signal
+import subprocess
+import termios
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from types import FrameType, TracebackType
+
+from receipt.schemas.errors import ReceiptError
+
+STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+POLL_S = 0.05
+DRAIN_READS = 64  # more than a pipe holds, so that only a survivor's output is left behind
+WITNESS_S = 0.2
+
+
+def require_program(command: Sequence[str]) -> str:
+    if found := shutil.which(command[0]):
+        return found
+    if os.path.isfile(command[0]):
+        advice = f"Run it as ./{command[0]}." if os.access(command[0], os.X_OK) else f"Run: chmod +x {command[0]}"
+        raise ReceiptError(f"Can't run {command[0]}: it is not executable, or not on PATH.", advice)
+    raise ReceiptError(f"Can't find the command {command[0]}.", "Check its spelling, and put it after `--`.")
+
+
+def shell_status(returncode: int) -> int:
+    return 128 - returncode if returncode < 0 else returncode
+
+
+def as_arguments(command: str | Sequence[str]) -> list[str]:
+    return ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
+
+
+class Signals:
+    """Catches the signals that stop a run, and sees that the child gets each exactly once.
+
+    The child shares our process group, so Ctrl-C reaches it directly, but `kill PID` reaches only us. A witness
+    process in the group tells the two apart by dying or not.
+    """
+
+    def __init__(self) -> None:
+        self.caught: list[int] = []
+        self._handled = 0
+
+    def __enter__(self) -> "Signals":
+        # One that was ignored, as under nohup, stays so.
+        live = [number for number in STOPPING if signal.getsignal(number) != signal.SIG_IGN]
+        self._before = {number: signal.signal(number, self._catch) for number in live}
+        self._witness = self._new_witness()
+        return self
+
+    def __exit__(self, _kind: object, _error: object, _trace: TracebackType | None) -> None:
+        self._witness.communicate()
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+
+    def _catch(self, number: int, _frame: FrameType | None) -> None:
+        self.caught.append(number)
+
+    @staticmethod
+    def _new_witness() -> subprocess.Popen[bytes]:
+        quiet = subprocess.DEVNULL
+        return subprocess.Popen([shutil.which("cat") or "/bin/cat"], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+
+    def forward(self, child: subprocess.Popen[bytes]) -> None:
+        if self._handled == len(self.caught):
+            return
+        try:
+            self._witness.wait(WITNESS_S)
+        except subprocess.TimeoutExpired:
+            child.send_signal(self.caught[-1])
+        else:
+            self._witness.communicate()
+            self._witness = self._new_witness()
+        self._handled = len(self.caught)
+
+    def wait(self, child: subprocess.Popen[bytes]) -> int:
+        ended = threading.Thread(target=child.wait, daemon=True)
+        ended.start()
+        while ended.is_alive():
+            ended.join(POLL_S)
+            self.forward(child)
+        return shell_status(child.returncode)
+
+
+def start(command: Sequence[str], environment: Mapping[str, str] | None, *streams: int) -> subprocess.Popen[bytes]:
+    stdout, stderr = streams or (None, None)
+    try:
+        # Inherited descriptors stay open, as make's jobserver needs.
+        return subprocess.Popen(command, env=environment, stdout=stdout, stderr=stderr, close_fds=False)
+    except OSError as error:
+        advice = "A script needs a first line such as #!/bin/sh, with Unix line endings."
+        raise ReceiptError(f"Can't run {command[0]}: {error.strerror}.", advice) from None
+
+
+class Copier:
+    """Stands in for one of our output streams: a terminal where that is one, otherwise a pipe."""
+
+    def __init__(self, target: int, keep: Callable[[bytes], None]) -> None:
+        self._target, self._keep = target, keep
+        self._terminal = os.isatty(target)
+        self._source, self.inlet = pty.openpty() if self._terminal else os.pipe()
+        if self._terminal:
+            modes = termios.tcgetattr(self.inlet)
+            modes[1] &= ~termios.OPOST  # the real terminal will translate newlines
+            termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
+            self._copy_size()
+        self._finishing = False
+        self._thread = threading.Thread(target=self._copy, daemon=True)
+
+    def _copy_size(self) -> None:
+        with suppress(termios.error, OSError):
+            termios.tcsetwinsize(self._source, termios.tcgetwinsize(self._target))
+
+    def begin(self) -> None:
+        os.close(self.inlet)
+        self._thread.start()
+
+    def finish(self) -> None:
+        self._finishing = True
+        self._thread.join()
+
+    def _copy(self) -> None:
+        reads_left = DRAIN_READS
+        waiting = select.poll()
+        waiting.register(self._source, select.POLLIN)
+        while reads_left:
+            finishing = self._finishing
+            if not waiting.poll(POLL_S * 1000):
+                if finishing:
+                    break
+                if self._terminal:
+                    self._copy_size()
+                continue
+            try:
+                data = os.read(self._source, 1 << 16)
+            except OSError:  # how a terminal reports its end
+                data = b""
+            if not data:
+                os.close(self._source)
+                return
+            self._keep(data)
+            self._show(data)
+            reads_left -= finishing
+        # A survivor still holds the other end, and would die of SIGPIPE if nobody read it.
+        quiet = subprocess.DEVNULL
+        subprocess.Popen(["cat"], stdin=self._source, stdout=quiet, stderr=quiet, start_new_session=True)
+        os.close(self._source)
+
+    def _show(self, data: bytes) -> None:
+        with suppress(OSError):  # a dropped terminal or a closed pipe must not cost the run
+            while data:
+                try:
+                    data = data[os.write(self._target, data) :]
+                except BlockingIOError:
+                    time.sleep(0.005)
+
+
+def run_copied(
+    command: Sequence[str],
+    environment: Mapping[str, str] | None,
+    signals: Signals,
+    keepers: Sequence[Callable[[bytes], None]],
+    started: Callable[[], None] = lambda: None,
+) -> int:
+    """Run to the end with stdout and stderr live, giving a copy of each to its keeper."""
+    copiers = [Copier(target, keep) for target, keep in enumerate(keepers, start=1)]
+    child = start(command, environment, *(copier.inlet for copier in copiers))
+    for copier in copiers:
+        copier.begin()
+    started()
+    status = signals.wait(child)
+    for copier in copiers:
+        copier.finish()
+    return status

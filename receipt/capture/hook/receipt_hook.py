@@ -1,0 +1,83 @@
+"""Leads a Python process's connections into the relay. Standard library only, for Python 3.8 and later."""
+
+from __future__ import annotations
+
+import os
+import socket
+import weakref
+
+TYPE_CHECKING = False  # importing typing would slow the start of every interpreter in the suite
+if TYPE_CHECKING:
+    from typing import Any
+
+THIS_MACHINE = ("", "localhost", "::1", "::", "0.0.0.0")
+RELAY_WAIT_S = 5.0
+
+_connect, _connect_ex, _getpeername = socket.socket.connect, socket.socket.connect_ex, socket.socket.getpeername
+_intended: weakref.WeakKeyDictionary[socket.socket, Any] = weakref.WeakKeyDictionary()
+
+
+class Hook:
+    def __init__(self, settings: str) -> None:
+        self._credentials, ports, *self._upstreams = settings.split()
+        self._own_ports = [int(port) for port in ports.split(",")]
+
+    def _wants(self, sock: socket.socket, address: Any) -> bool:
+        if sock.family not in (socket.AF_INET, socket.AF_INET6) or sock.type != socket.SOCK_STREAM:
+            return False
+        if not (isinstance(address, tuple) and len(address) > 1 and isinstance(address[0], str)):
+            return False
+        host, port = address[:2]
+        if host in THIS_MACHINE or host.startswith("127."):
+            return isinstance(port, int) and 0 < port < 65536 and port not in self._own_ports
+        return _authority(host, port) in self._upstreams
+
+    def _ask(self, sock: socket.socket, host: str, port: int) -> int:
+        """A port that leads to the server, a negative errno, or 0 to connect directly."""
+        method = "HOOK" if sock.family == socket.AF_INET else "HOOK-SIX"
+        head = f"{method} {_authority(host, port)} HTTP/1.1\r\nProxy-Authorization: Basic {self._credentials}\r\n\r\n"
+        try:
+            with socket.socket() as relay:
+                relay.settimeout(RELAY_WAIT_S)
+                _connect(relay, ("127.0.0.1", self._own_ports[0]))
+                relay.sendall(head.encode())
+                return int(relay.recv(16))
+        except (OSError, ValueError):
+            return 0
+
+    def redirect(self, sock: socket.socket, address: Any) -> tuple[int, Any]:
+        """An errno, or 0 and where to connect."""
+        if sock in _intended or not self._wants(sock, address):
+            return 0, _intended[sock][0] if sock in _intended else address
+        local, rest = ("127.0.0.1", ()) if sock.family == socket.AF_INET else ("::1", (0, 0))
+        host = local if address[0] in THIS_MACHINE else address[0]
+        port = self._ask(sock, host, address[1])
+        if port <= 0:
+            return -port, address
+        _intended[sock] = (local, port), (host, address[1], *rest)
+        return 0, (local, port)
+
+
+def _authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def install() -> None:
+    hook = Hook(os.environ["RECEIPT_HOOK"])
+
+    def connect(sock: socket.socket, address: Any) -> None:
+        error, address = hook.redirect(sock, address)
+        if error:
+            raise OSError(error, os.strerror(error))
+        _connect(sock, address)
+
+    def connect_ex(sock: socket.socket, address: Any) -> int:
+        error, address = hook.redirect(sock, address)
+        return error or _connect_ex(sock, address)
+
+    def getpeername(sock: socket.socket) -> Any:
+        peer = _getpeername(sock)
+        return _intended[sock][1] if sock in _intended else peer
+
+    for method in (connect, connect_ex, getpeername):
+        setattr(socket.socket, method.__name__, method)

@@ -1,0 +1,19 @@
+"""Put first on a suite's PYTHONPATH. Any Python can read this file; the hook itself needs 3.8."""
+
+import os
+import sys
+
+if sys.hexversion >= 0x03080000 and os.environ.get("RECEIPT_HOOK", "off") != "off":
+    __import__("receipt_hook").install()
+
+# Step aside, so that the sitecustomize which this one hides still runs.
+_ours = sys.modules.pop("sitecustomize")
+_folder = os.path.dirname(os.path.abspath(__file__))
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _folder]
+try:
+    __import__("sitecustomize")
+except ImportError as error:
+    if getattr(error, "name", "sitecustomize") != "sitecustomize":
+        raise
+finally:
+    sys.modules.setdefault("sitecustomize", _ours)

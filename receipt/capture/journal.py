@@ -1,0 +1,91 @@
+"""The raw record of a run: private, append-only, and enough to seal from after a crash."""
+
+import fcntl
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from receipt.capture.sink import Sink
+from receipt.schemas.errors import ReceiptError
+
+NOTES = "notes.jsonl"
+TRAFFIC = "traffic.bin"
+
+
+class RecorderError(ReceiptError):
+    """The recorder itself failed."""
+
+    exit_code = 125
+
+
+def journal_folder(bundle: Path) -> Path:
+    bundle = bundle.absolute()
+    return bundle.with_name(f"{bundle.name}.journal")
+
+
+def take_lock(folder: Path, wait_s: float = 0) -> int:
+    """Held by the recorder and its relay for as long as either lives."""
+    lock = os.open(folder, os.O_RDONLY)
+    deadline = time.monotonic() + wait_s
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return lock
+        if time.monotonic() > deadline:
+            os.close(lock)
+            raise ReceiptError(f"The run in {folder} is still being recorded.", "Wait for it, or stop it with Ctrl-C.")
+        time.sleep(0.05)
+
+
+def read_notes(folder: Path) -> Iterator[dict[str, Any]]:
+    with suppress(FileNotFoundError), (folder / NOTES).open("rb") as file:
+        for line in file:
+            with suppress(ValueError):  # a crash or a full disk may have cut it
+                yield json.loads(line)
+
+
+class Journal(Sink):
+    """A failed write is remembered, not raised: the suite runs on, and the run is sealed as recovered."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700)
+        (folder / ".gitignore").write_text("*\n")
+        self.folder = folder
+        self.traffic = folder / TRAFFIC
+        self.lock = take_lock(folder)
+        self.origin_ns = time.monotonic_ns()
+        self.failure: str | None = None
+        self._notes = (folder / NOTES).open("ab", buffering=0)
+        self._writing = threading.Lock()
+        super().__init__()
+
+    def now(self) -> float:
+        return (time.monotonic_ns() - self.origin_ns) / 1e9
+
+    def note(self, type: str, /, **fields: Any) -> None:
+        # The newline comes first, so that a line cut short doesn't spoil the next.
+        line = b"\n" + json.dumps({"type": type, "t_s": self.now(), **fields}).encode()
+        with self._writing:
+            self._write(self._notes, line)
+
+    def append(self, name: str, data: bytes) -> None:
+        path = self.folder / name
+        try:
+            path.parent.mkdir(exist_ok=True)
+            with path.open("ab", buffering=0) as file:
+                self._write(file, data)
+        except OSError as error:
+            self.failure = error.strerror
+
+    def _write(self, file: Any, data: bytes) -> None:
+        try:
+            while data:
+                data = data[file.write(data) :]
+        except OSError as error:
+            self.failure = error.strerror

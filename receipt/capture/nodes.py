@@ -1,0 +1,120 @@
+"""Gathers pins and logs from another machine through the user's own ssh. Nothing is installed there."""
+
+import base64
+import io
+import json
+import shlex
+import signal
+import subprocess
+import threading
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import receipt
+from receipt.capture.child import as_arguments, require_program
+from receipt.capture.journal import Journal
+from receipt.capture.options import Options
+from receipt.schemas.engines import engines
+from receipt.schemas.errors import ReceiptError
+
+AGENT_FILES = ("capture/node_agent.py", "capture/logs.py", "capture/sink.py", "seal/secrets.py", "pins/*.py")
+BOOTSTRAP = """
+import base64, json, sys, tempfile
+settings = json.loads(sys.stdin.readline())
+with tempfile.NamedTemporaryFile(suffix=".zip") as code:
+    code.write(base64.b64decode(settings["code"]))
+    code.flush()
+    sys.path.insert(0, code.name)
+    from receipt.capture.node_agent import main
+    main(settings)
+"""
+
+
+def _agent_code() -> str:
+    root, buffer = Path(receipt.__file__).parent, io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for package in ("", "capture/", "seal/"):
+            archive.writestr(f"receipt/{package}__init__.py", "")
+        for path in (path for pattern in AGENT_FILES for path in root.glob(pattern)):
+            archive.writestr(f"receipt/{path.relative_to(root)}", path.read_bytes())
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+class Node:
+    def __init__(self, journal: Journal, options: Options, name: str, destination: str) -> None:
+        """`destination` is what follows `ssh`: a host, perhaps after options."""
+        self._journal, self._name = journal, name
+        self._files: dict[str, str] = {}
+        self._offset_s = 0.0
+        arguments = ["ssh", "-T", *shlex.split(destination)]
+        require_program(arguments)
+        user, _, host = arguments[-1].rpartition("@")
+        journal.note("identity", user=user, host=host)
+        self._process = subprocess.Popen(
+            [*arguments, f"python3 -c {shlex.quote(BOOTSTRAP)}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            preexec_fn=_ignore_interrupts,
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        settings = {
+            "code": _agent_code(),
+            "start_s": journal.now(),
+            "signs": [engine.signs.command for engine in engines().values() if engine.signs.command],
+            "pin_commands": {label: as_arguments(command) for label, command in options.pin_commands.items()},
+            **{key: getattr(options, key) for key in ("log", "pin", "env", "secret_env")},
+        }
+        with suppress(OSError):
+            self._process.stdin.write(json.dumps(settings).encode() + b"\n")
+            self._process.stdin.flush()
+        self._lines = self._process.stdout
+        if not self._read():
+            self._process.wait()
+            advice = f"Check that `ssh {destination} python3 --version` works and says 3.8 or later."
+            raise ReceiptError(f"Can't gather pins from --node {destination}.", advice)
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self) -> bool:
+        """Journal the agent's notes until it says that it is ready, or ends."""
+        for line in self._lines:
+            if line.startswith(b'{"type"'):  # a login script may print anything
+                with suppress(ValueError):
+                    note = json.loads(line)
+                    if note["type"] == "ready":
+                        self._offset_s = self._journal.now() - note["t_s"]
+                        return True
+                    self._keep(note.pop("type"), note)
+        return False
+
+    def _keep(self, type: str, note: dict[str, Any]) -> None:
+        del note["t_s"]
+        if "file" in note:
+            if note["file"] not in self._files:
+                self._files[note["file"]] = self._journal.new_file("logs", f"{self._name}-{Path(note['file']).name}")
+            note["file"] = self._files[note["file"]]
+        if type == "bytes":
+            return self._journal.append(note["file"], base64.b64decode(note["data"]))
+        if type == "log":
+            note["after_s"] = min(note["after_s"] + self._offset_s, self._journal.now()) if note["after_s"] else 0.0
+        elif type == "unavailable":
+            note["what"] += f" on {self._name}"
+        elif type in ("pin", "hash", "environment"):
+            note["node"] = self._name
+        return self._journal.note(type, **note)
+
+    def stop(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+        self._reader.join()
+        if status := self._process.wait():
+            self._journal.unavailable(f"the last pins and logs of {self._name}", f"ssh exited {status}")
+
+
+def _ignore_interrupts() -> None:
+    """ssh keeps the terminal, to ask for a passphrase, but must outlast Ctrl-C to bring the last logs."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

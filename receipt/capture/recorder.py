@@ -1,0 +1,140 @@
+"""One recorded run, from the checks before the suite to the journal's last note."""
+
+import getpass
+import os
+import shutil
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from functools import partial
+
+from tqdm import tqdm
+
+from receipt.capture import control
+from receipt.capture.actions import SuiteRequests, serve_requests
+from receipt.capture.child import Signals, as_arguments, require_program, run_copied
+from receipt.capture.followers import Follower
+from receipt.capture.journal import Journal, journal_folder
+from receipt.capture.leftovers import check_host, leftovers, marked_processes
+from receipt.capture.logs import matches
+from receipt.capture.nodes import Node
+from receipt.capture.options import Options
+from receipt.capture.sink import Stream
+from receipt.capture.watcher import Watcher
+from receipt.capture.ways import Changes, Relay
+from receipt.pins import host, system
+from receipt.pins.hashing import Hasher, files_under
+from receipt.pins.source import pin_machine
+from receipt.schemas import POLICY
+from receipt.seal.secrets import process_secrets
+
+PIPE_DELAY_S = 0.02
+EXITING_S = 0.5  # a server that the suite killed on its last line is no survivor
+
+
+class Recorder:
+    def __init__(self, options: Options, say: Callable[[str], None]) -> None:
+        self._options, self._say = options, say
+        self._relay = Relay(options.upstream, options.ports)
+        self.journal = Journal(journal_folder(options.bundle))
+        self._started = self._relay_lasted = self._interrupted = False
+        self.exit_status: int | None = None
+
+    def run(self, signals: Signals) -> bool:
+        """Run the suite, and say whether the journal is whole. If the suite never starts, nothing is left behind."""
+        try:
+            with ExitStack() as ending:
+                self._run(signals, ending)
+        finally:
+            if not self._started:
+                shutil.rmtree(self.journal.folder)
+        whole = self._relay_lasted and not self.journal.failure
+        self.journal.note("finish", state="recovered" if not whole else "interrupted" if self._interrupted else "complete")
+        return whole and not self.journal.failure
+
+    def _run(self, signals: Signals, ending: ExitStack) -> None:
+        journal, options = self.journal, self._options
+        self._note_start()
+        for number, destination in enumerate(options.node, start=1):
+            ending.callback(Node(journal, options, f"node-{number}", destination).stop)
+        watcher = Watcher(journal, options, self._say)
+        self._pin_inputs(watcher.hasher)
+        check_host(journal, options.host_check, "before", watcher.own_ports)
+        for name, command in options.follow.items():
+            require_program(as_arguments(command))
+            ending.callback(Follower(journal, name, command).stop)
+        self._relay.start(journal, watcher.hear)
+        ending.callback(self._relay.stop)
+        changes = self._relay.variables(journal, options.hook)
+        path, stop_requests = serve_requests(SuiteRequests(journal, watcher, self._relay, changes))
+        ending.callback(stop_requests)
+        changes[control.VARIABLE] = path
+        watcher.start()
+        if signals.caught:
+            raise KeyboardInterrupt
+
+        keepers = [partial(self._keep, Stream(journal, f"suite.{name}.log")) for name in ("stdout", "stderr")]
+        self.exit_status = run_copied(options.command, _changed(changes), signals, keepers, self._suite_started)
+        self._interrupted = bool(signals.caught)
+        journal.note("exit", exit_status=self.exit_status)
+
+        self._relay_lasted = self._relay.stop()
+        check_host(journal, options.host_check, "after", watcher.own_ports)
+        watcher.finish()
+        self._note_leftovers(watcher, path)
+        for pattern in options.attach:
+            if not [watcher.attach(file) for file in matches([pattern], str(journal.folder))]:
+                journal.unavailable(f"the attachment {pattern}", "no file matched")
+        waiting = watcher.hasher.waiting_bytes()
+        with tqdm(total=waiting, desc="receipt: hashing", unit="B", unit_scale=True, delay=0.5, disable=None) as bar:
+            watcher.hasher.settle(weights=True, advance=bar.update)
+
+    def _suite_started(self) -> None:
+        self._started = True
+        system.allow_many_files()  # only now, so that the suite has the limit that it would have had
+
+    def _keep(self, stream: Stream, data: bytes) -> None:
+        stream.write(data, max(0.0, self.journal.now() - PIPE_DELAY_S))
+
+    def _note_start(self) -> None:
+        journal, options = self.journal, self._options
+        journal.note(
+            "start",
+            command=options.command,
+            started_at=datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+            replay_of=options.replay_of,
+            key=options.key and os.path.abspath(os.path.expanduser(options.key)),
+        )
+        journal.append(POLICY, options.policy)
+        named = [*options.secret_env, *filter(None, [options.api_key_env])]
+        words = [*options.command, *options.upstream]
+        journal.note("secrets", values=[self._relay.token, *process_secrets(words, os.environ, named)])
+        journal.note("identity", home=os.path.expanduser("~"), host=socket.gethostname())
+        with suppress(OSError, KeyError):  # a container's user may have no name
+            journal.note("identity", user=getpass.getuser())
+        journal.note("environment", environment=host.environment(options.env))
+
+    def _pin_inputs(self, hasher: Hasher) -> None:
+        options = self._options
+        pin_machine(self.journal, {name: as_arguments(command) for name, command in options.pin_commands.items()})
+        for path in dict.fromkeys([require_program(options.command), *filter(os.path.isfile, options.command[1:])]):
+            hasher.pin("script", path)
+        for path in map(os.path.expanduser, options.pin):
+            for file in files_under(path):
+                hasher.pin("file", file)
+
+    def _note_leftovers(self, watcher: Watcher, marker: str) -> None:
+        started = [server.listener for server in watcher.servers.live if not server.older_than_run]
+        pids = [*marked_processes(control.VARIABLE, marker), *(listener.pid for listener in started if listener)]
+        deadline = time.monotonic() + EXITING_S
+        while (left := leftovers(pids))["survivors"] and time.monotonic() < deadline:
+            time.sleep(0.05)
+        self.journal.note("cleanup", server=None, **left)
+        if left["survivors"]:
+            self._say(f"the suite left processes running: {', '.join(str(row['pid']) for row in left['survivors'])}")
+
+
+def _changed(changes: Changes) -> dict[str, str]:
+    return {name: value for name, value in {**os.environ, **changes}.items() if value is not None}

@@ -1,0 +1,1 @@
+"""The byte relay. It runs in a process of its own, forwards first, and never parses a reply."""

@@ -1,0 +1,119 @@
+"""One socket of a relayed connection, plain or TLS."""
+
+import socket
+import ssl
+import struct
+from contextlib import suppress
+from functools import cache
+from selectors import EVENT_READ, EVENT_WRITE
+
+from receipt.capture.relay.loop import READ_BYTES, Handler, Loop
+
+
+class End:
+    """Holds what its socket wouldn't take yet. The other end stops reading meanwhile, which bounds memory."""
+
+    def __init__(self, loop: Loop, handler: Handler, sock: socket.socket | None = None) -> None:
+        self._loop = loop
+        self._handler = handler
+        self._events = 0
+        self._shut = False
+        self.sock = sock  # None until connected, and once closed
+        self.unsent = b""
+        self.ended = False  # nothing more will come from it
+        self.broken = False  # nothing more can go to it
+        self.readable_since_ns = 0
+
+    @property
+    def backlog(self) -> int:
+        return len(self.unsent)
+
+    def receive(self) -> tuple[bytes | None, int]:
+        """Bytes and their arrival time: empty at the end of the stream, None if there are none yet."""
+        try:
+            return self._loop.receive(self.sock, self.readable_since_ns) if self.sock else (None, 0)
+        except BlockingIOError:
+            return None, 0
+
+    def send(self, data: bytes = b"") -> None:
+        data = self.unsent + data
+        if self.sock and data:
+            try:
+                data = data[self.sock.send(data) :]
+            except BlockingIOError:
+                pass
+            except OSError:
+                self.broken = True
+        self.unsent = b"" if self.broken else data
+
+    def follow(self, other: "End") -> None:
+        """Wait for what is now possible, and pass on the other end's close once its bytes are out."""
+        if not self.sock:
+            return
+        if other.ended and not self.backlog and not self._shut:
+            self._shut = True
+            with suppress(OSError):
+                self.sock.shutdown(socket.SHUT_WR)
+        events = EVENT_WRITE if self.unsent else 0
+        if not self.ended and other.backlog < READ_BYTES:
+            events |= EVENT_READ
+        if events != self._events:
+            if events & ~self._events & EVENT_READ:
+                self.readable_since_ns = self._loop.now()
+            self._events = events
+            self._loop.watch(self.sock, events, self._handler)
+
+    def close(self, reset: bool = False) -> None:
+        self.ended = self.broken = True
+        if sock := self.sock:
+            self.sock = None
+            self._loop.watch(sock, 0)
+            if reset:
+                with suppress(OSError):
+                    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            sock.close()
+
+
+@cache
+def trusted() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+class TlsEnd(End):
+    """TLS through memory buffers, so that reads keep their kernel stamps."""
+
+    def __init__(self, loop: Loop, handler: Handler, host: str) -> None:
+        super().__init__(loop, handler)
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = trusted().wrap_bio(self._incoming, self._outgoing, server_hostname=host)
+        self._plain = b""
+
+    @property
+    def backlog(self) -> int:
+        return len(self.unsent) + len(self._plain)
+
+    def send(self, data: bytes = b"") -> None:
+        self._plain += data
+        try:
+            self._tls.do_handshake()
+            while self._plain:
+                self._plain = self._plain[self._tls.write(self._plain) :]
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLError:
+            self.broken, self._plain = True, b""
+        super().send(self._outgoing.read())
+
+    def receive(self) -> tuple[bytes | None, int]:
+        data, arrived = super().receive()
+        if not data:
+            return data, arrived
+        self._incoming.write(data)
+        plain = b""
+        try:
+            while piece := self._tls.read(READ_BYTES):
+                plain += piece
+        except ssl.SSLWantReadError:
+            self.send()
+            return plain or None, arrived
+        return plain, arrived  # the server's close_notify; its FIN follows

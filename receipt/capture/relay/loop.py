@@ -1,0 +1,145 @@
+"""The relay's event loop: sockets, timers, name look-ups, and the arrival time of each read."""
+
+import errno
+import heapq
+import itertools
+import selectors
+import socket
+import struct
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from receipt.capture.addresses import Destination
+
+READ_BYTES = 1 << 16
+KERNEL_STAMPS = sys.platform == "linux"
+SO_TIMESTAMPNS = 35  # Linux; the socket module doesn't name it
+TIMESPEC = struct.Struct("@ll")
+LATE_NS = 25_000_000
+
+Handler = Callable[[int], None]
+Dialled = Callable[[socket.socket | None, int], None]  # the connected socket, or None and an errno
+
+
+def prepare(sock: socket.socket) -> socket.socket:
+    sock.setblocking(False)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if KERNEL_STAMPS:
+        sock.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+    return sock
+
+
+def listen(port: int = 0, family: int = socket.AF_INET) -> socket.socket:
+    host = "::1" if family == socket.AF_INET6 else "127.0.0.1"
+    return prepare(socket.create_server((host, port), family=family, backlog=4096))
+
+
+class Loop:
+    def __init__(self, origin_ns: int) -> None:
+        self._origin_ns = origin_ns
+        self._selector = selectors.DefaultSelector()
+        self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._from_threads: deque[Callable[[], None]] = deque()
+        self._wake, self._waker = socket.socketpair()
+        self.watch(self._wake, selectors.EVENT_READ, self._run_from_threads)
+        self.reads = self.late_reads = self.max_lag_ns = 0
+        self.sync_clocks()
+
+    def now(self) -> int:
+        return time.monotonic_ns() - self._origin_ns
+
+    def sync_clocks(self) -> None:
+        """Kernel stamps are wall time. The tightest of three readings gives its offset from ours."""
+        readings = [(self.now(), time.time_ns(), self.now()) for _ in range(3)]
+        before, wall, after = min(readings, key=lambda reading: reading[2] - reading[0])
+        self._wall_offset_ns = wall - (before + after) // 2
+
+    def receive(self, sock: socket.socket, readable_since_ns: int) -> tuple[bytes, int]:
+        """One read and when it arrived. Time spent waiting for a slow reader doesn't count as our lag."""
+        data, stamps, _, _ = sock.recvmsg(READ_BYTES, 64)
+        now = time.monotonic_ns() - self._origin_ns
+        if not stamps:
+            return data, now
+        seconds, nanoseconds = TIMESPEC.unpack(stamps[0][2])
+        arrived = min(seconds * 1_000_000_000 + nanoseconds - self._wall_offset_ns, now)
+        lag = now - max(arrived, readable_since_ns)
+        self.reads += 1
+        self.late_reads += lag > LATE_NS
+        if lag > self.max_lag_ns:
+            self.max_lag_ns = lag
+        return data, arrived
+
+    def watch(self, file: Any, events: int, handler: Handler | None = None) -> None:
+        """Call `handler` for these events from now on; for no events, forget the file."""
+        if file in self._selector.get_map():
+            self._selector.modify(file, events, handler) if events else self._selector.unregister(file)
+        elif events:
+            self._selector.register(file, events, handler)
+
+    def later(self, seconds: float, action: Callable[[], None]) -> None:
+        heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), action))
+
+    def turn(self, longest_s: float) -> bool:
+        """Handle what is ready, and say whether anything was."""
+        timers = self._timers
+        ready = self._selector.select(min(longest_s, timers[0][0] - time.monotonic()) if timers else longest_s)
+        for key, events in ready:
+            key.data(events)
+        while timers and timers[0][0] <= time.monotonic():
+            heapq.heappop(timers)[2]()
+        return bool(ready)
+
+    def dial(self, destination: Destination, done: Dialled) -> None:
+        host, port, _ = destination
+        if host == "localhost":
+            self._connect([(socket.AF_INET, ("127.0.0.1", port)), (socket.AF_INET6, ("::1", port))], done)
+        elif found := _resolve(host, port, socket.AI_NUMERICHOST):
+            self._connect(found, done)
+        else:  # a slow name server must not stall the streams
+            threading.Thread(target=self._resolve_and_connect, args=(host, port, done), daemon=True).start()
+
+    def _resolve_and_connect(self, host: str, port: int, done: Dialled) -> None:
+        found = _resolve(host, port, 0)
+        self._from_threads.append(lambda: self._connect(found, done))
+        self._waker.send(b".")
+
+    def _run_from_threads(self, _events: int) -> None:
+        self._wake.recv(READ_BYTES)
+        while self._from_threads:
+            self._from_threads.popleft()()
+
+    def _connect(self, candidates: list[tuple[int, Any]], done: Dialled, first_error: int = 0) -> None:
+        if not candidates:
+            return done(None, first_error or errno.EHOSTUNREACH)
+        (family, address), *rest = candidates
+        try:
+            sock = prepare(socket.socket(family))
+        except OSError as error:
+            return self._connect(rest, done, first_error or error.errno or errno.EIO)
+
+        def settle(error: int) -> None:
+            self.watch(sock, 0)
+            # A server that accepts, answers and resets at once was reached all the same.
+            if error in (0, errno.ECONNRESET, errno.EPIPE):
+                return done(sock, 0)
+            sock.close()
+            return self._connect(rest, done, first_error or error)
+
+        status = sock.connect_ex(address)
+        if status != errno.EINPROGRESS:
+            return settle(status)
+        return self.watch(
+            sock, selectors.EVENT_WRITE, lambda _: settle(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+        )
+
+
+def _resolve(host: str, port: int, flags: int) -> list[tuple[int, Any]]:
+    try:
+        return [(row[0], row[4]) for row in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=flags)]
+    except (OSError, UnicodeError, OverflowError):
+        return []

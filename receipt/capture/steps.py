@@ -1,0 +1,99 @@
+"""`receipt step`: one command of a suite, with its own log, status, pins and results."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from receipt.capture import control
+from receipt.capture.child import Signals, require_program, run_copied, start
+from receipt.capture.logs import matches
+from receipt.schemas import limits
+from receipt.schemas.errors import ReceiptError
+
+OBJECT_START = re.compile(r"^[ \t]*(?=\{)", re.MULTILINE)
+CLOCK_TICK_S = 0.02  # file times come from a coarser clock
+
+
+def run_step(name: str, command: Sequence[str], expect_exit: int, junit: Sequence[str], observations: str | None) -> int:
+    """The command's exit status."""
+    step = control.ask("step_begin", name=name, command=command, expect_exit=expect_exit, files=_named_files(command))
+    with Signals() as signals:
+        if step is None:
+            require_program(command)
+            return signals.wait(start(command, None))
+        began, printed, status = time.time() - CLOCK_TICK_S, bytearray(), None
+        with open(step["path"], "ab", buffering=0) as log:
+
+            def keep(data: bytes) -> None:
+                with suppress(OSError):
+                    log.write(data)
+
+            def keep_stdout(data: bytes) -> None:
+                keep(data)
+                printed.extend(data)
+                del printed[: -limits.RESULT_BYTES]
+
+            try:
+                require_program(command)
+                status = run_copied(command, None, signals, [keep_stdout, keep])
+            except ReceiptError as error:
+                keep(error.explain().encode())
+                raise
+            finally:
+                files = _named_files(command)
+                # A file from an earlier run must not stand in for one that this step failed to write.
+                fresh = [path for path in [*matches(junit, os.devnull), *filter(_is_junit, files)] if _since(path, began)]
+                text = _read_since(observations, began) if observations else _observations_in(printed)
+                control.ask(
+                    "step_end",
+                    name=name,
+                    log=step["log"],
+                    exit_status=status,
+                    files=files,
+                    junit=sorted({os.path.abspath(path) for path in fresh}),
+                    observations=text,
+                    junit_missing=bool(junit) and not fresh,
+                )
+    return status
+
+
+def _named_files(command: Sequence[str]) -> list[str]:
+    words = [word.partition("=")[2] if word.startswith("-") else word for word in command[1:]]
+    with suppress(ReceiptError):
+        words.insert(0, require_program(command))
+    return list(dict.fromkeys(os.path.abspath(word) for word in words if os.path.isfile(word)))
+
+
+def _since(path: str, began: float) -> bool:
+    return os.path.isfile(path) and os.path.getmtime(path) >= began
+
+
+def _is_junit(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return path.endswith(".xml") and b"<testsuite" in file.read(4096)
+    return False
+
+
+def _read_since(path: str, began: float) -> str:
+    """Empty if the step didn't write it, which the auditor then reports."""
+    if not _since(path, began):
+        return ""
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        return file.read()
+
+
+def _observations_in(printed: bytearray) -> str | None:
+    """The last object on stdout that has `observations`, exactly as it was printed."""
+    if b'"observations"' not in printed:
+        return None
+    text, found, end = printed.decode(errors="replace"), None, 0
+    for opening in OBJECT_START.finditer(text):
+        if opening.end() >= end:
+            with suppress(ValueError, RecursionError):
+                value, end = json.JSONDecoder().raw_decode(text, opening.end())
+                if "observations" in value:
+                    found = text[opening.end() : end]
+    return found

@@ -1,0 +1,171 @@
+"""The recorder's background thread: servers, logs, scrapes and samples, all outside the relay's process."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from receipt.capture.addresses import Destination, parse_url
+from receipt.capture.bypass import SCAN_S, Bypasses
+from receipt.capture.journal import Journal
+from receipt.capture.logs import LogFiles
+from receipt.capture.options import Options
+from receipt.capture.samples import sample
+from receipt.capture.scrapes import is_up
+from receipt.capture.servers import Server, Servers
+from receipt.pins.hashing import Hasher
+
+TICK_S = 0.05
+INTERVAL_S = 1.0
+INTERVALS_BEFORE_SLOWING = 300  # after these the default interval grows with the run, to keep a long one small
+INSPECT_S = (0.1, 5.0)
+
+
+class Watcher:
+    def __init__(self, journal: Journal, options: Options, warn: Callable[[str], None]) -> None:
+        self._journal, self._options, self._warn = journal, options, warn
+        self._lock = threading.RLock()
+        self._news: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._due_s = {"tick": 0.0, "interval": 0.0, "scan": SCAN_S}
+        self._bypasses = Bypasses(journal)
+        self._logs = LogFiles(journal, options.log, outside=str(journal.folder))
+        self.own_ports = self._bypasses.own_ports
+        self.hasher = Hasher(journal)
+        self.servers = Servers(journal, options, self.hasher, self._logs, self.own_ports)
+
+    def start(self) -> None:
+        for destination in map(parse_url, self._options.upstream):
+            self.servers.expect(destination)
+            if is_up(destination, self.own_ports):
+                self.servers.reached(destination, self._journal.now())
+        self.boundary()
+        self._thread.start()
+
+    def hear(self, what: str, where: list[str], time_ns: int, detail: int | str) -> None:
+        """News from the relay."""
+        if what == "connected":
+            self.own_ports.add(int(detail))
+        self._news.put(partial(self._act_on, what, Destination._make(where), time_ns / 1e9, detail))
+
+    def _act_on(self, what: str, destination: Destination, time_s: float, detail: int | str) -> None:
+        if what == "refused":
+            self.servers.refused(destination)
+            if detail:
+                self._warn(f"{destination.origin} was refused: {detail}. SSL_CERT_FILE names other authorities.")
+            return
+        if what == "generation":
+            self.servers.expect(destination)
+        server = self.servers.reached(destination, time_s)
+        if what == "generation" and not server.generating:
+            # Weights and workers may come with the first request, so look often again.
+            server.generating, server.busy_since_s, server.inspect_s = True, time_s, 0.0
+            sample(self._journal, [server])
+
+    def _run(self) -> None:
+        while True:
+            try:
+                action = self._news.get(timeout=max(0.0, self._due_s["tick"] - self._journal.now()))
+            except queue.Empty:
+                action = self._tick
+            if action is None:
+                return
+            with self._lock:
+                self._guarded(action)
+                if self._journal.now() > self._due_s["tick"]:
+                    self._guarded(self._tick)
+
+    def _guarded(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except Exception as error:  # one odd process or file must not end the watch
+            self._journal.unavailable("part of the watch over servers and logs", repr(error))
+
+    def _watched(self) -> list[Server]:
+        return [server for server in self.servers.live if server.watched and not server.stopping]
+
+    def _tick(self) -> None:
+        now, due = self._journal.now(), self._due_s
+        due["tick"] = now + TICK_S
+        for server in self.servers.live:
+            self.servers.check(server)
+        self._logs.poll()
+        for server in self._watched():
+            if now >= server.inspect_s:
+                server.inspect_s = now + min(max((now - server.busy_since_s) / 2, INSPECT_S[0]), INSPECT_S[1])
+                self.servers.inspect(server)
+        if now >= due["interval"]:
+            due["interval"] = now + (self._options.interval_s or max(INTERVAL_S, now / INTERVALS_BEFORE_SLOWING))
+            sample(self._journal, self._watched())
+            for server in self._watched():
+                server.scraper.start()
+        if now >= due["scan"]:
+            due["scan"] = now + SCAN_S
+            self._bypasses.scan()
+
+    def _catch_up(self) -> None:
+        if self._thread.is_alive():
+            done = threading.Event()
+            self._news.put(done.set)
+            done.wait()
+
+    def boundary(self) -> None:
+        """The edge of a block: the suite waits while every live engine is scraped, sampled and pinned."""
+        self._catch_up()
+        with self._lock:
+            for server in self.servers.live:
+                self.servers.check(server)
+            scrapes = [server.scraper.start(boundary=True) for server in self._watched()]
+            for server in self._watched():
+                self._guarded(partial(self.servers.inspect, server))
+            sample(self._journal, self._watched())
+            self._logs.poll(thorough=True)
+        for scrape in scrapes:
+            scrape.join()
+        self.hasher.settle(weights=False)
+
+    def ready(self, destination: Destination, own_ports: list[int]) -> int:
+        self.own_ports.update(own_ports)
+        self._catch_up()
+        with self._lock:
+            server = self.servers.reached(destination, self._journal.now())
+        self.boundary()
+        return server.id
+
+    def stopping(self, server: int) -> None:
+        self.boundary()
+        self.servers.all[server - 1].stopping = True
+
+    def stopped(self, server: int | None, own_ports: list[int], exit_status: int | None) -> None:
+        self.own_ports.update(own_ports)
+        self._catch_up()
+        with self._lock:
+            if server:
+                self.servers.end(self.servers.all[server - 1])
+                self._journal.note("server_status", server=server, exit_status=exit_status)
+            self._logs.poll()
+
+    def follow(self, path: str, label: str) -> str:
+        with self._lock:
+            return self._logs.follow(path, label)
+
+    def attach(self, path: str) -> str:
+        name = self._journal.new_file("files", os.path.basename(path))
+        try:
+            with open(path, "rb") as file:
+                while block := file.read(1 << 22):
+                    self._journal.append(name, block)
+        except OSError as error:
+            self._journal.unavailable(f"the file {path}", error.strerror or str(error))
+        return name
+
+    def finish(self) -> None:
+        """After the relay has stopped, so that all its news is in."""
+        self.boundary()
+        self._news.put(None)
+        self._thread.join()
+        with suppress(OSError):
+            self._logs.finish()
+        self._bypasses.finish(self.servers.engines.values())

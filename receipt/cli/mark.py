@@ -1,0 +1,26 @@
+import os
+
+import click
+
+from receipt.cli.shared import labels, role_options
+
+
+@click.command("mark")
+@click.option("--mode", metavar="NAME", help="Begin a block of this configuration.")
+@role_options
+@click.option("--workload", metavar="NAME", help="Begin a timed trial of this workload.")
+def command(mode: str | None, reference: bool, negative_control: bool, workload: str | None) -> None:
+    """Label the requests that follow.
+
+    Without a recorder it does nothing, so a suite still runs alone.
+
+    \b
+    Examples:
+      receipt mark --mode off --reference
+      receipt mark --mode on --workload dialog-2k
+    """
+    marked = labels(mode, reference, negative_control, workload)
+    if "RECEIPT_CONTROL" in os.environ:
+        from receipt.capture.control import ask
+
+        ask("mark", **marked)

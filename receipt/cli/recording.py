@@ -1,0 +1,63 @@
+"""What `record`, `replay` and `seal` share: the policy, the key, and a run from start to bundle."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from receipt.auditors.policy import read_policy
+from receipt.capture.child import Signals
+from receipt.capture.journal import RecorderError
+from receipt.capture.options import Options
+from receipt.capture.recorder import Recorder
+from receipt.cli.shared import say
+from receipt.seal.bundle import Sealed, seal
+from receipt.seal.signing import SigningKey, create_key, default_key_path, load_key
+
+DEFAULT_POLICY = Path("receipt.toml")
+
+
+def gather_options(command: list[str], policy_file: Path | None, given: dict[str, Any]) -> Options:
+    """Options on the command line join the policy's lists, and replace its single values."""
+    policy_file = policy_file or (DEFAULT_POLICY if DEFAULT_POLICY.exists() else None)
+    if not policy_file:
+        settings, text = {}, b""
+    else:
+        policy = read_policy(policy_file)
+        settings, text = dict(policy.record), policy.source
+    for name, value in given.items():
+        if isinstance(value, tuple):
+            settings[name] = list(dict.fromkeys([*value, *settings.get(name, [])]))
+        elif isinstance(value, dict):
+            settings[name] = settings.get(name, {}) | value
+        elif value is not None:
+            settings[name] = value
+    return Options(command, policy=text, **settings)
+
+
+def signing_key(path: str | None) -> SigningKey:
+    if path:
+        return load_key(Path(path).expanduser())
+    if public := create_key(default_key_path()):
+        say(f"made a signing key in {default_key_path()}. Give reviewers its public half:\n{public}")
+    return load_key(default_key_path())
+
+
+def announce(sealed: Sealed, output: str) -> None:
+    for warning in sealed.warnings:
+        say(f"warning: {warning}")
+    state = "" if sealed.state == "complete" else f", as {sealed.state}"
+    say(f"sealed {output} with {sealed.exchanges} exchanges{state}. Next: receipt audit {shlex.quote(output)}")
+
+
+def record(options: Options) -> int:
+    """The suite's exit status."""
+    options.check()
+    key = signing_key(options.key)
+    with Signals() as signals:  # through sealing too: a second Ctrl-C must not cost the run
+        recorder = Recorder(options, say)
+        whole = recorder.run(signals)
+        announce(seal(options.bundle, key), options.output)
+    if not whole:
+        cause = recorder.journal.failure or "the relay died or couldn't write"
+        raise RecorderError(f"Part of the run was lost: {cause}.", "What was kept is sealed, and can't pass. Run again.")
+    return recorder.exit_status or 0

@@ -1,0 +1,190 @@
+"""Seals a journal. The bundle appears whole or not at all, and the journal goes only after it has."""
+
+import json
+import os
+import shutil
+import tempfile
+import tomllib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from receipt import __version__
+from receipt.capture.addresses import is_loopback
+from receipt.capture.journal import TRAFFIC, RecorderError, journal_folder
+from receipt.schemas import EVENTS, EXCHANGES, FORMAT, MANIFEST, POLICY, SIGNATURE, limits
+from receipt.seal import notes as journal_notes
+from receipt.seal.exchanges import Exchanges
+from receipt.seal.files import copy_redacted, is_unsearchable, learn_from_file
+from receipt.seal.notes import Notes, Record, ServerList, fields, redacted
+from receipt.seal.redaction import Redactor, encoded
+from receipt.seal.secrets import text_secrets
+from receipt.seal.signing import SigningError, SigningKey
+from receipt.seal.traffic import Traffic
+from receipt.seal.writer import Written, sign_manifest, write_manifest, write_records
+
+
+@dataclass
+class Sealed:
+    exchanges: int
+    state: str
+    warnings: list[str] = field(default_factory=list)
+
+
+def seal(bundle: Path, key: SigningKey) -> Sealed:
+    """The caller holds the journal's lock."""
+    journal = journal_folder(bundle)
+    draft = journal / "draft"
+    unsigned = None
+    try:
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        sealed = _write(journal, draft)
+        try:
+            sign_manifest(draft, key)
+        except SigningError as error:
+            unsigned = error
+        for path in draft.rglob("*"):
+            descriptor = os.open(path, os.O_RDONLY)
+            os.fsync(descriptor)
+            os.close(descriptor)
+        draft.rename(bundle)  # fails on anything there but an empty folder
+    except OSError as error:
+        shutil.rmtree(draft, ignore_errors=True)
+        advice = f"The run is safe in {journal}. Make room, then run `receipt seal {bundle}`."
+        raise RecorderError(f"Can't write the bundle {bundle}: {error.strerror}.", advice) from None
+    shutil.rmtree(journal)
+    if unsigned:
+        advice = f"The run is safe in {bundle}. Sign it with `receipt seal {bundle} --key FILE`."
+        raise RecorderError(unsigned.cause, advice)
+    return sealed
+
+
+def is_sealed_from(bundle: Path, start: Record) -> bool:
+    """True after a crash between the bundle's appearing and the journal's removal."""
+    try:
+        return bool(json.loads((bundle / MANIFEST).read_bytes())["predicate"]["run"]["started_at"] == start["started_at"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _taught_redactor(journal: Path, notes: Notes, files: list[Path]) -> Redactor:
+    redactor = Redactor()
+    for note in notes["identity"]:
+        redactor.learn_identity(**fields(note))
+    for note in notes["keep"]:
+        if not is_loopback(note["host"]):
+            redactor.learn_identity(host=note["host"])
+    redactor.learn_secrets(value for note in notes["secrets"] for value in note["values"])
+    commands = [*notes["step_begin"], *(process for note in notes["cleanup"] for process in note["survivors"])]
+    texts = [" ".join(note["command"]) for note in [*notes["start"], *commands]]
+    texts += [note["value"] for note in notes["pin"] if note["kind"] == "command"]
+    for text in texts:
+        redactor.learn_secrets(text_secrets(text))
+    texts += [note["body"] or "" for note in notes["scrape"] if note["kind"] == "info"]
+    for text in texts:
+        redactor.learn_from(encoded(text))
+    for path in [*files, *journal.glob(POLICY)]:
+        learn_from_file(redactor, path)
+    return redactor
+
+
+def _write(journal: Path, draft: Path) -> Sealed:
+    notes, traffic = Notes(journal), Traffic(journal / TRAFFIC)
+    files = sorted([*journal.glob("logs/*"), *journal.glob("files/*")])
+    redactor = _taught_redactor(journal, notes, files)
+    with tempfile.TemporaryFile(dir=journal) as spool:
+        exchanges = Exchanges(traffic, {note["address"] for note in notes["keep"]}, redactor, spool)
+        servers = ServerList(notes, exchanges.kept)
+        written = write_records(draft / EXCHANGES, exchanges.records(servers.at))
+    if exchanges.unreadable:
+        why = "their content encoding can't be read, so they couldn't be searched for secrets"
+        notes["unavailable"].append({"what": f"the bodies of {exchanges.unreadable} messages", "why": why})
+    names = _copy_files(redactor, notes, files, draft)
+    (draft / POLICY).write_bytes(_clean_policy(redactor, b"".join(path.read_bytes() for path in journal.glob(POLICY))))
+
+    duration_s = max(notes.last_s, traffic.last_ns / 1e9)
+    pins = list(journal_notes.pins(notes, servers, redactor))
+    events = sorted(journal_notes.events(notes, servers, pins, duration_s), key=lambda event: event["t_s"])
+    events_written = write_records(draft / EVENTS, (redacted(redactor, _renamed(event, names)) for event in events))
+    start, state = notes.last("start"), notes.last("finish").get("state", "recovered")
+    run = {key: start[key] for key in ("command", "started_at", "replay_of") if start[key]}
+    run |= {"duration_s": duration_s, "exit_status": notes.last("exit").get("exit_status"), "state": state}
+    machines = {note.get("node"): redacted(redactor, note["environment"]) for note in notes["environment"]}
+    passed = sum(count for address, count in traffic.connections.items() if address not in exchanges.kept)
+    predicate = {
+        "format": FORMAT,
+        "recorder": __version__,
+        "run": redacted(redactor, run),
+        "counts": {"exchanges": written.records, "events": events_written.records},
+        "environment": machines.pop(None, {}),
+        "nodes": machines,
+        "servers": [redacted(redactor, _renamed(server, names)) for server in servers.records],
+        "pins": pins,
+        "capture": {"passed_through": passed, "bypassed": _distinct(redactor, notes["bypassed"]), **traffic.stats},
+        "unavailable": _distinct(redactor, servers.renumbered(notes["unavailable"])),
+        "redacted": dict(+redactor.counts),
+    }
+    write_manifest(draft, predicate)
+    return Sealed(written.records, state, list(_past_limits(draft, written, events_written)))
+
+
+def _copy_files(redactor: Redactor, notes: Notes, files: list[Path], draft: Path) -> dict[str, str]:
+    """Returns each file's name in the bundle: a log may be named after its host."""
+    names: dict[str, str] = {}
+    for path in files:
+        folder, growth = path.parent.name, notes.logs.get(f"{path.parent.name}/{path.name}", [])
+        name = f"{folder}/{redactor.text(path.name)}"
+        while name in names.values():
+            name += "_"
+        names[f"{folder}/{path.name}"] = name
+        for note, end in zip(growth, copy_redacted(redactor, path, draft / name, [note["end"] for note in growth]), strict=True):
+            note["end"] = end
+        if is_unsearchable(path):
+            notes["unavailable"].append({"what": f"the redaction of {name}", "why": "it is an archive"})
+    for lost in notes.logs.keys() - names.keys():  # the disk was full
+        del notes.logs[lost]
+    return names
+
+
+def _renamed(record: Record, names: dict[str, str]) -> Record:
+    record = dict(record)
+    for key in record.keys() & {"file", "log", "observations"}:
+        if name := names.get(record.pop(key)):
+            record[key] = name
+    for key in record.keys() & {"logs", "junit"}:
+        record[key] = [names[name] for name in record[key] if name in names]
+    return record
+
+
+def _distinct(redactor: Redactor, notes: Iterable[Record]) -> list[Record]:
+    return list({repr(record): record for record in (redacted(redactor, fields(n, "server")) for n in notes)}.values())
+
+
+def _clean_policy(redactor: Redactor, policy: bytes) -> bytes:
+    """A short name may also be a word of the policy, so names go only where the claims are the same without them."""
+    counts = redactor.counts.copy()
+    clean = redactor.metadata(policy)
+    try:
+        before, after = (tomllib.loads(text.decode("utf-8-sig")) for text in (policy, clean))
+        if all(before.get(key) == after.get(key) for key in {*before, *after} - {"record", "notes", "not_run", "title"}):
+            return clean
+    except ValueError:
+        pass
+    redactor.counts = counts
+    return redactor.metadata(policy, names=False)
+
+
+def _past_limits(draft: Path, exchanges: Written, events: Written) -> Iterator[str]:
+    sizes = [path.stat().st_size for path in draft.rglob("*") if path.is_file() and path.name != SIGNATURE]
+    measured = {
+        "FILES": len(sizes),
+        "UNPACKED_BYTES": max(sum(sizes), exchanges.size, events.size),
+        "MANIFEST_BYTES": (draft / MANIFEST).stat().st_size,
+        "RECORD_BYTES": max(exchanges.longest, events.longest),
+        "EXCHANGES": exchanges.records,
+        "EVENTS": events.records,
+    }
+    for name, amount in measured.items():
+        if amount > (limit := getattr(limits, name)):
+            yield f"an audit will refuse this bundle: {amount:,} is past the limit {name} of {limit:,}. Split the run."

@@ -1,0 +1,151 @@
+"""Turns the journal's traffic into the records of exchanges.jsonl.zst."""
+
+import base64
+import pickle
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import IO, Any
+
+from receipt.schemas import dialect_of
+from receipt.schemas.compression import UnreadableEncoding, content_encoding, decode_content
+from receipt.seal.redaction import REMOVED, Redactor
+from receipt.seal.secrets import header_secrets, text_secrets
+from receipt.seal.spelled import without_spelled
+from receipt.seal.traffic import Exchange, Headers, Traffic
+
+# An allow list: any other header may be a credential under a name that nobody foresaw.
+KEPT_HEADERS = re.compile(
+    r"accept(-encoding)?|anthropic-(version|beta)|cache-control|connection|content-(type|length|encoding)|date|expect|host"
+    r"|keep-alive|retry-after|server|transfer-encoding|upgrade|user-agent|(x-)?request-id|x-powered-by|x-sglext-[\w-]+",
+    re.IGNORECASE,
+)
+LABEL_PREFIX = "x-receipt-"
+MODEL_FIELD = re.compile(rb'("model":\s*")([^"\\]*/[^"\\]*)')
+
+
+class Exchanges:
+    """Two passes: the first finds every secret and the order of starts, the second writes. Between them is a file."""
+
+    def __init__(self, traffic: Traffic, kept: set[str], redactor: Redactor, spool: IO[bytes]) -> None:
+        self._redactor, self._spool = redactor, spool
+        self._index: list[tuple[int, int, str]] = []
+        self._secret_prompted = False
+        self.kept = set(kept)
+        self.unreadable = 0
+        for exchange in traffic:
+            generation = dialect_of(exchange.method, exchange.target)
+            if generation:
+                self.kept.add(exchange.address)
+            self._learn(exchange, bool(generation))
+            if generation or exchange.connected_ns is not None:  # not each poll of a port that isn't open yet
+                self._index.append((exchange.start_ns, spool.tell(), exchange.address))
+                pickle.dump(exchange, spool)
+
+    def _learn(self, exchange: Exchange, generation: bool) -> None:
+        for name, value in (*exchange.request_headers, *exchange.headers):
+            self._redactor.learn_secrets(header_secrets(name, value))
+        self._redactor.learn_secrets(text_secrets(exchange.target))
+        if not generation and exchange.method == "GET":
+            with suppress(UnreadableEncoding):
+                self._redactor.learn_from(_plain(exchange.headers, bytes(exchange.body), exchange.read_ends)[0])
+
+    def records(self, server_at: Callable[[str, float], int]) -> Iterator[dict[str, Any]]:
+        offsets = [offset for _, offset, address in sorted(self._index) if address in self.kept]
+        for number, offset in enumerate(offsets, start=1):
+            self._spool.seek(offset)
+            exchange = pickle.load(self._spool)
+            reached = exchange.connected_ns is not None
+            server = server_at(exchange.address, exchange.connected_ns / 1e9) if reached else None
+            yield {"id": number, "server": server, **self._record(exchange)}
+
+    def _record(self, exchange: Exchange) -> dict[str, Any]:
+        redactor = self._redactor
+        generation = bool(dialect_of(exchange.method, exchange.target))
+        sent, secrets_before = bytes(exchange.request_body), redactor.counts["secret"]
+        scrub = self._generated if generation else redactor.metadata
+        request, _ = self._message(exchange.request_headers, sent, [len(sent)], scrub)
+        prompted = generation and redactor.counts["secret"] > secrets_before
+        self._secret_prompted |= prompted
+        start_us = last_us = exchange.start_ns // 1000
+        response = None
+        if exchange.status:
+            scrub = partial(self._reply, prompted) if generation and exchange.status == 200 else redactor.metadata
+            response, ends = self._message(exchange.headers, bytes(exchange.body), exchange.read_ends, scrub)
+            # Stamps from two cores can be a hair out of order.
+            times = list(accumulate((time_ns // 1000 for time_ns in exchange.read_ns), max, initial=start_us))
+            last_us = times[-1]
+            response["status"] = exchange.status
+            response["read_bytes"] = [end - start for start, end in pairwise([0, *ends])]
+            response["read_us"] = [later - earlier for earlier, later in pairwise(times)]
+        return {
+            "address": redactor.text(exchange.address),
+            "way": exchange.way,
+            "start_s": start_us / 1e6,
+            "end_s": max(exchange.end_ns // 1000, last_us) / 1e6,
+            "ended_by": exchange.ended_by,
+            "request": {"method": exchange.method, "target": self._target(exchange.target), **request},
+            "response": response,
+        }
+
+    def _target(self, target: str) -> str:
+        """A user called `chat` or `api` must not change what a route is."""
+        path, mark, query = target.partition("?")
+        return self._redactor.metadata(path.encode(), names=False).decode() + self._redactor.text(mark + query)
+
+    def _generated(self, body: bytes) -> bytes:
+        """A prompt or reply loses only known secrets; but an engine may name its model by path."""
+        body = self._redactor.secrets(body)
+        if self._redactor.holds_home(body):
+            body = MODEL_FIELD.sub(lambda match: match[1] + self._redactor.homes(match[2]), body)
+        return body
+
+    def _reply(self, prompted: bool, body: bytes) -> bytes:
+        if self._secret_prompted:  # a model can repeat only a secret that someone has told it
+            body, count = without_spelled(body, self._redactor.generated_secrets(), prompted)
+            self._redactor.counts["secret"] += count
+        return self._generated(body)
+
+    def _message(self, headers: Headers, body: bytes, ends: list[int], scrub: Callable[[bytes], bytes]) -> tuple[dict[str, Any], list[int]]:
+        try:
+            plain, plain_ends = _plain(headers, body, ends)
+        except UnreadableEncoding:  # it can't be searched for secrets, so it can't be published
+            self.unreadable += 1
+            body, ends = b"", [0] * len(ends)
+        else:
+            if (clean := scrub(plain)) != plain:
+                body, ends = clean, _moved(plain_ends, plain, clean)
+                headers = [(name, value) for name, value in headers if name.lower() != "content-encoding"]
+        message: dict[str, Any] = {"headers": [[name, self._header(name, value)] for name, value in headers]}
+        try:
+            return message | {"body": body.decode()}, ends
+        except UnicodeDecodeError:
+            return message | {"body": base64.b64encode(body).decode(), "base64": True}, ends
+
+    def _header(self, name: str, value: str) -> str:
+        if name.lower().startswith(LABEL_PREFIX):
+            return self._redactor.secrets(value.encode("latin-1")).decode("latin-1")
+        if name.lower() == "host":
+            return self._redactor.text(value)
+        if KEPT_HEADERS.fullmatch(name):
+            return self._redactor.metadata(value.encode("latin-1"), names=False).decode("latin-1")
+        self._redactor.counts["header"] += 1
+        return REMOVED
+
+
+def _plain(headers: Headers, body: bytes, ends: list[int]) -> tuple[bytes, list[int]]:
+    encoding = content_encoding(headers)
+    return decode_content(encoding, body, ends) if encoding and body else (body, ends)
+
+
+def _moved(ends: list[int], old: bytes, new: bytes) -> list[int]:
+    """Where reads end once lines have changed length. Each line stays with the read that completed it."""
+    old_lines, new_lines = ([0, *(match.end() for match in re.finditer(b"\n", body)), len(body)] for body in (old, new))
+    moved = []
+    for end in ends:
+        line = min(bisect_left(old_lines, end), len(new_lines) - 1)
+        moved.append(new_lines[line if old_lines[line] == end else max(0, line - 1)])
+    return [*moved[:-1], len(new)] if moved else []

@@ -1,0 +1,73 @@
+"""Finds the secrets that a run was given. Standard library only, so that nodes can run it."""
+
+from __future__ import annotations
+
+import base64
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from urllib.parse import unquote
+
+# The last word of a name decides: API_KEY and hf-token are secrets; max_tokens, KEY_FILE and --cache-key-type aren't.
+SECRET_WORD = r"(?:api[-_]?keys?|keys?|token|secret|password|passwd|passphrase|pass|creds?|credentials?|auth|pat)"
+SECRET_NAME = re.compile(rf"(?:^|[-_.]){SECRET_WORD}(?:[-_]?\d+)?$|secret|password", re.IGNORECASE)
+SECRET_FLAG = re.compile(rf"(?<![\w-])(--(?:[\w-]+-)?{SECRET_WORD}|-hft)([= ]+['\"]?)([^\s'\"-][^\s'\"]*)", re.IGNORECASE)
+SECRET_HEADER = re.compile(r"authorization|cookie|key|token$|secret|password|credential|signature|auth$", re.IGNORECASE)
+SECRET_QUERY = re.compile(rf"([?&](?:[\w-]+[-_])?(?:{SECRET_WORD}|sig|signature)=)([^&#\s'\"]+)", re.IGNORECASE)
+URL_CREDENTIALS = re.compile(r"(://)([^/\s@:]*:[^/\s@]+)(?=@)")
+ASSIGNMENT = re.compile(r"(?<![\w-])([A-Za-z_]\w*)=['\"]?([^\s'\"]+)")
+
+# What a log or an info route gives away by its own wording. Both `re` and RE2 read these.
+ANNOUNCED = (
+    r"(?i)(?:api[-_ ]?keys?|access[-_]token|auth[-_]token|hf[-_]token|admin[-_]key|client[-_]secret|secret[-_]key|password)"
+    r"""\\?['"]?(?:\s*[=:]\s*| )\[?\\?['"]?([A-Za-z0-9_+/.~-]{8,}=*)"""
+)
+BEARER = r"(?i)\b(?:bearer|authorization: basic) ([A-Za-z0-9_+/.~-]{12,}=*)"
+WELL_KNOWN = (
+    r"\b(sk-[A-Za-z0-9_-]{20,}|hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
+    r"|A[KS]IA[A-Z0-9]{16}|xox[abprs]-[\w-]{20,}|AIza[\w-]{35}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})"
+)
+
+
+def looks_random(value: str) -> bool:
+    """Tells a credential from the word or path that follows `password:` in ordinary prose."""
+    mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
+    return not value.startswith(("/", "REDACTED_")) and bool(mixed or len(value) >= 20)
+
+
+def text_secrets(text: str) -> list[str]:
+    """From a command line, a URL or a script."""
+    found = [value for match in SECRET_FLAG.finditer(text) for value in match[3].split(",")]
+    found += [unquote(match[2]) for match in SECRET_QUERY.finditer(text)]
+    found += [unquote(match[2].partition(":")[2]) for match in URL_CREDENTIALS.finditer(text)]
+    found += [match[2] for match in ASSIGNMENT.finditer(text) if SECRET_NAME.search(match[1])]
+    return [value for value in found if not value.startswith(("$", "/", "~", "./"))]
+
+
+def header_secrets(name: str, value: str) -> list[str]:
+    if not SECRET_HEADER.search(name):
+        return []
+    if "cookie" in name.lower():
+        cookies = value.split(";")[:1] if name.lower() == "set-cookie" else value.split(";")
+        return [cookie.partition("=")[2].strip() for cookie in cookies]
+    scheme, _, credentials = value.strip().rpartition(" ")
+    found = [credentials]
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            found.append(base64.b64decode(credentials).decode().partition(":")[2])
+    return found
+
+
+def process_secrets(command: Sequence[str], environment: Mapping[str, str], named: Iterable[str], cwd: str = "") -> list[str]:
+    found = text_secrets(" ".join(command))
+    for flag, value in zip(command, command[1:]):  # noqa: B905, RUF007 (Python 3.8)
+        if re.fullmatch(rf"--[\w-]*{SECRET_WORD}-file", flag):
+            with suppress(OSError, ValueError), open(os.path.join(cwd, value)) as file:
+                found += file.read(1 << 16).split()
+    for name, value in environment.items():
+        if SECRET_NAME.search(name) and not (value.startswith("/") and os.path.exists(value)):
+            found += [value, *value.split(",")]
+        elif "://" in value:
+            found += text_secrets(value)
+    return found + [environment[name] for name in named if name in environment]

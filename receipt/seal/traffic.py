@@ -1,0 +1,184 @@
+"""Reads the relay's frames back into exchanges."""
+
+import json
+import re
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import httptools
+
+from receipt.capture import frames
+from receipt.capture.relay.framing import request_line
+
+Headers = list[tuple[str, str]]
+HEADER_LINE = re.compile(rb"\n([^:\r\n]+):[ \t]*([^\r\n]*)")
+# A server that closes a kept-alive connection as the next request is on its way never saw that request.
+CROSSING_NS = 100_000_000
+
+
+@dataclass
+class Exchange:
+    address: str
+    way: str
+    connected_ns: int | None
+    start_ns: int
+    method: str
+    target: str
+    request_headers: Headers
+    reused: bool
+    request_body: bytearray = field(default_factory=bytearray)
+    status: int | None = None
+    headers: Headers = field(default_factory=list)
+    body: bytearray = field(default_factory=bytearray)
+    read_ends: list[int] = field(default_factory=list)
+    read_ns: list[int] = field(default_factory=list)
+    end_ns: int = 0
+    ended_by: str = "recorder"
+
+
+class Leg:
+    """One connection's requests, matched with its replies in order. The `on_` methods are httptools' callbacks."""
+
+    def __init__(self, way: str, address: str, finished: deque[Exchange]) -> None:
+        self._way, self.address, self._finished = way, address, finished
+        self._waiting: deque[Exchange] = deque()
+        self._last: Exchange | None = None
+        self._headers: Headers = []
+        self._parser = self._new_parser()
+        self._now_ns = 0
+        self._bodiless = self._unreadable = False
+        self.connected_ns: int | None = None
+        self.closed: tuple[str, int] | None = None  # who closed first, and when
+
+    def _new_parser(self) -> httptools.HttpResponseParser:
+        parser = httptools.HttpResponseParser(self)
+        parser.set_dangerous_leniencies(lenient_headers=True, lenient_keep_alive=True, lenient_optional_cr_before_lf=True)
+        return parser
+
+    def request(self, time_ns: int, head: bytes) -> None:
+        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in HEADER_LINE.findall(head.lstrip())]
+        reused = self._last is not None
+        self._last = Exchange(self.address, self._way, None, time_ns, *request_line(head), headers, reused)
+        self._waiting.append(self._last)
+
+    def request_body(self, data: bytes) -> None:
+        if self._last:
+            self._last.request_body += data
+
+    def reply(self, time_ns: int, data: bytes) -> None:
+        self._now_ns = time_ns
+        if self._waiting and not self._unreadable:
+            try:
+                self._parser.feed_data(data)
+            except httptools.HttpParserUpgrade:
+                self._unreadable = True
+            except httptools.HttpParserError:
+                self._unreadable = not self._bodiless
+                if self._unreadable:
+                    self.close("server", time_ns)
+            if self._bodiless:  # the parser can't be told that a HEAD's reply has no body
+                self._parser, self._bodiless = self._new_parser(), False
+
+    def on_message_begin(self) -> None:
+        self._headers = []
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name.decode("latin-1"), value.decode("latin-1")))
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if self._waiting and not self._bodiless and (status >= 200 or status == 101):
+            exchange = self._waiting[0]
+            exchange.status, exchange.headers = status, list(self._headers)
+            if exchange.method == "HEAD":
+                self._bodiless = True
+                self._finish("complete", self._now_ns)
+
+    def on_body(self, data: bytes) -> None:
+        if self._waiting and not self._bodiless:
+            exchange = self._waiting[0]
+            exchange.body += data
+            if exchange.read_ns and exchange.read_ns[-1] == self._now_ns:
+                exchange.read_ends[-1] = len(exchange.body)
+            else:
+                exchange.read_ends.append(len(exchange.body))
+                exchange.read_ns.append(self._now_ns)
+
+    def on_message_complete(self) -> None:
+        if self._waiting and not self._bodiless and self._waiting[0].status:
+            self._finish("complete", self._now_ns)
+
+    def close(self, who: str, time_ns: int) -> None:
+        self.closed = self.closed or (who, time_ns)
+
+    def server_closed(self, time_ns: int, reset: bool) -> None:
+        current = self._waiting[0] if self._waiting else None
+        if current and current.status and not (reset or self._unreadable):
+            framed = any(name.lower() in ("content-length", "transfer-encoding") for name, _ in current.headers)
+            if not framed and not self.closed:
+                self._finish("complete", time_ns)
+        self.close("server", time_ns)
+        self.end(time_ns)
+
+    def end(self, last_ns: int) -> None:
+        who, time_ns = self.closed or ("recorder", last_ns)
+        while self._waiting:
+            exchange = self._waiting[0]
+            crossed = exchange.reused and not exchange.status and time_ns - exchange.start_ns < CROSSING_NS
+            self._finish("refused" if who == "server" and crossed else who, time_ns)
+
+    def _finish(self, ended_by: str, time_ns: int) -> None:
+        exchange = self._waiting.popleft()
+        exchange.connected_ns = self.connected_ns
+        exchange.ended_by, exchange.end_ns = ended_by, max(time_ns, exchange.start_ns)
+        self._finished.append(exchange)
+
+
+class Traffic:
+    """Iterates over exchanges in the order of their ends, holding only those in flight."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.connections: Counter[str] = Counter()
+        self.stats: dict[str, Any] = {}
+        self.last_ns = 0
+
+    def __iter__(self) -> Iterator[Exchange]:
+        legs: dict[int, Leg] = {}
+        finished: deque[Exchange] = deque()
+        for kind, number, time_ns, payload in frames.read_frames(self._path):
+            if kind == frames.REPLY:
+                legs[number].reply(time_ns, payload)
+            elif kind in (frames.OPEN, frames.STATS) or number in legs:
+                self._apply(legs, finished, kind, number, time_ns, payload)
+            self.last_ns = max(self.last_ns, time_ns)
+            while finished:
+                yield finished.popleft()
+        for leg in legs.values():
+            leg.end(self.last_ns)
+        yield from finished
+
+    def _apply(self, legs: dict[int, Leg], finished: deque[Exchange], kind: int, number: int, time_ns: int, payload: bytes) -> None:
+        if kind == frames.OPEN:
+            way, address = json.loads(payload)
+            legs[number] = Leg(way, address, finished)
+            self.connections[address] += 1
+        elif kind == frames.STATS:
+            self.stats = json.loads(payload)
+        elif kind == frames.CONNECTED:
+            legs[number].connected_ns = time_ns
+        elif kind == frames.HEAD:
+            legs[number].request(time_ns, payload)
+        elif kind == frames.BODY:
+            legs[number].request_body(payload)
+        elif kind == frames.REFUSED:
+            legs[number].connected_ns, legs[number].closed = None, ("refused", time_ns)
+        elif kind == frames.CLIENT_CLOSED:
+            legs[number].close("client", time_ns)
+        elif kind == frames.SERVER_CLOSED:
+            legs[number].server_closed(time_ns, reset=bool(payload))
+        elif kind == frames.DONE:
+            legs.pop(number).end(time_ns)
