@@ -4,6 +4,7 @@ MIB = 1 << 20
 
 FILES = 10_000
 UNPACKED_BYTES = 8192 * MIB  # all files together, and again each .zst file once decompressed
+ZIP_DIRECTORY_BYTES = 8 * MIB
 MANIFEST_BYTES = 32 * MIB
 SIGNATURE_BYTES = 1 * MIB
 POLICY_BYTES = 1 * MIB
@@ -13,11 +14,11 @@ RECORD_VALUES = 4_000_000  # objects, arrays and items in one JSON text; each co
 EXCHANGES = 250_000
 EVENTS = 2_000_000
 KEPT_BYTES = 1024 * MIB  # what the auditor holds in memory of all records together
-NESTING = 100
+NESTING = 100  # of a request or an observation; the schemas allow records far less
 WINDOW_LOG = 25  # a Zstandard window of 32 MiB
 EXPANSION = 20_000  # unpacked bytes for each packed one, once past EXPANSION_FREE_BYTES
 EXPANSION_FREE_BYTES = 64 * MIB
-LOG_LINE_BYTES = 1 * MIB  # a longer line is matched in pieces
+LOG_LINE_BYTES = MIB // 4  # a longer line is matched in pieces
 
 QUERY_SECONDS = 5  # one query
 CLAIMS_SECONDS = 30  # all of a policy's queries together
@@ -26,4 +27,4 @@ QUERY_ROWS = 1_000_000  # returned by one query, and held by all log tables toge
 QUERY_RESULT_BYTES = 128 * MIB
 QUERY_VALUE_BYTES = 16 * MIB
 SQLITE_HEAP_BYTES = 768 * MIB
-PATTERN_MEMORY_BYTES = 8 * MIB
+PATTERN_STEPS = 5_000  # the size of a compiled pattern, which matching time is proportional to

@@ -23,8 +23,13 @@ class Flush:
     path: str
     methods: list[str] = field(default_factory=lambda: ["POST"])
     body: dict[str, Any] = field(default_factory=dict)  # sent as JSON, beside the model's name
-    success: str = ""  # a pattern that the body of a 200 must match
+    mark: str = ""  # where the route has other uses, a pattern in the reply that tells a flush from them
+    settle_s: float = 0  # how long after its answer it may still be at work
     whole: bool = True  # False where success leaves part of the cache, so that it promises no cold start
+
+    @staticmethod
+    def succeeded(status: int | None, body: str) -> bool:
+        return status in (200, 204) and not re.search(r'"success":\s*false|"error":\s*["{]', body)
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,9 @@ class Engine:
     cold_request_ignored_on: list[str] = field(default_factory=list)
     salt_field: str | None = None  # a fresh value here forces a miss
     evidence_request: dict[str, Any] = field(default_factory=dict)  # fields that ask a chat for IDs or logprobs
+    continue_request: dict[str, Any] = field(default_factory=dict)  # fields that continue a last assistant message
     tokenize_route: str | None = None
+    template_route: str | None = None  # renders messages, where the tokenizer takes only text
 
 
 UNKNOWN = Engine("unknown")

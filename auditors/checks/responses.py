@@ -1,0 +1,75 @@
+"""A request that works cold doesn't break or hang warm."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from receipt.auditors.case import Case, ids, named, sentence
+from receipt.auditors.findings import Finding, Level, shortened
+from receipt.auditors.generations import Generation
+from receipt.auditors.logs import compile_pattern
+from receipt.auditors.pairing import Group
+
+BUSY = (429, 503, 529)
+MESSAGES: dict[str, tuple[Level, str]] = {
+    "broken": ("fail", "came back broken, though the same request has a good reference"),
+    "unanswered": ("inconclusive", "got no answer in its mode, though it has a good reference; wait longer, or retry"),
+    "unparsed": ("inconclusive", "can't be read, so it can't be compared with its reference"),
+    "other": ("warning", "didn't complete, and is in no comparison or timing"),
+}
+
+
+def check(case: Case) -> Iterator[Finding]:
+    found: dict[str, list[Generation]] = {kind: [] for kind in MESSAGES}
+    for group in case.pairs.groups:
+        answered = {g.mode for g in group.members if not _never_answered(case, g) and not _is_cold_reference(case, g)}
+        has_reference = bool(group.good_references)
+        for generation in group.members:
+            if generation.role != "negative_control" and generation.outcome != "complete" and not _dropped(generation):
+                found[_kind(case, group, generation, answered) if has_reference else "other"].append(generation)
+    for kind, generations in found.items():
+        if generations:
+            (level, what), first = MESSAGES[kind], min(generations, key=lambda generation: generation.id)
+            message = (
+                f"{sentence(named(generations))} {what}. Exchange {first.id} is {first.outcome}:"
+                f" {first.problem.rstrip('.')}."
+            )
+            yield Finding("responses", level, message, ids(generations))
+    yield from _logged_faults(case)
+
+
+def _is_cold_reference(case: Case, generation: Generation) -> bool:
+    """In a suite with no labels the reference shares its mode with the warm request, and must not answer for it."""
+    return generation.role == "candidate" and generation.id in case.pairs.reference_ids
+
+
+def _dropped(generation: Generation) -> bool:
+    return generation.outcome == "cancelled" and generation.has_output
+
+
+def _never_answered(case: Case, generation: Generation) -> bool:
+    if generation.outcome == "complete" or _dropped(generation):
+        return False
+    stopped = generation.ended_by == "server" and not case.run.complete  # Ctrl-C reaches the server too
+    gave_up = generation.outcome == "cancelled" or generation.ended_by in ("refused", "recorder")
+    return stopped or gave_up or generation.status in BUSY
+
+
+def _kind(case: Case, group: Group, generation: Generation, answered: set[str | None]) -> str:
+    if _never_answered(case, generation):
+        return "other" if generation.mode in answered else "unanswered"
+    if generation.outcome == "unparsed":
+        return "unparsed"
+    return "other" if generation.fingerprint and not group.comparable else "broken"  # a sampled reply may be empty
+
+
+def _logged_faults(case: Case) -> Iterator[Finding]:
+    for server in case.run.servers.values():
+        if server.engine.fault_lines and any(g.role != "negative_control" for g in server.generations):
+            pattern = compile_pattern("|".join(server.engine.fault_lines))
+            for name in server.record.get("logs", ()):
+                for line in islice(case.logs.search(name, pattern), 1):
+                    yield Finding(
+                        "responses",
+                        "warning",
+                        f"{name}, line {line.number}, reports a fault: {shortened(line.text, 120)}",
+                    )

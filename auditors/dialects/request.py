@@ -1,0 +1,110 @@
+"""What a request asks for: the key by which it pairs, whether it is repeatable, and its prompt."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from receipt.auditors.dialects.reply import whole_number
+from receipt.auditors.exchanges import Exchange
+from receipt.auditors.text import engine_json
+from receipt.schemas import limits
+from receipt.schemas.compression import UnreadableEncoding
+
+# Known not to affect the output. Any other field, known or not, stays in the key.
+NEUTRAL = frozenset(
+    {
+        # cache and speculation
+        *("cache_salt", "extra_key", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+        *("cache_control", "cache_prompt", "id_slot", "draft", "keep_alive", "kv_transfer_params"),
+        # identity and scheduling
+        *("request_id", "rid", "user", "metadata", "safety_identifier", "priority"),
+        # reporting
+        *("stream", "stream_options", "logprobs", "top_logprobs", "prompt_logprobs", "n_probs", "return_tokens"),
+        *("return_logprob", "top_logprobs_num", "return_token_ids", "return_prompt_token_ids", "return_progress"),
+        *("return_tokens_as_token_ids", "return_input_ids_in_sglext", "return_output_ids_in_sglext"),
+        *("return_cached_tokens_details", "return_spec_tokens_details", "return_meta_info", "timings_per_token"),
+    }
+)
+# A template or a grammar sees these as they were written.
+ORDERED = frozenset(
+    {"tools", "functions", "response_format", "json_schema", "schema", "format", "guided_json", "structured_outputs"}
+    | {"arguments", "documents"}
+)
+PROMPT_FIELDS = ("system", "instructions", "tools", "messages", "input_prefix", "prompt", "input", "text", "input_ids")
+NOT_PROMPT_TEXT = ("role", "type", "cache_control")
+RANDOM_SEEDS = (-1, 2**32 - 1)
+
+
+@dataclass(slots=True)
+class Request:
+    key: str
+    fields: dict[str, Any]
+
+    def _setting(self, *names: str) -> Any:
+        nested = (self.fields.get("options"), self.fields.get("sampling_params"))
+        scopes = [scope for scope in nested if isinstance(scope, dict)] or [self.fields]
+        return next((scope[name] for scope in scopes for name in names if scope.get(name) is not None), None)
+
+    @property
+    def greedy(self) -> bool:
+        return bool(self._setting("temperature") == 0 or self._setting("top_k") == 1)
+
+    @property
+    def seed(self) -> int | None:
+        seed = self._setting("seed", "sampling_seed")
+        return seed if type(seed) is int and seed not in RANDOM_SEEDS else None
+
+    @property
+    def offers_tools(self) -> bool:
+        return bool(self.fields.get("tools")) and self.fields.get("tool_choice") not in ("none", {"type": "none"})
+
+    @property
+    def output_limit(self) -> int | None:
+        return whole_number(self.fields.get("max_output_tokens"))
+
+    def prompt(self) -> str:
+        """Its text in roughly the order that the model reads it, without any template."""
+        return "\n".join(text for name in PROMPT_FIELDS for text in _texts(self.fields.get(name)))
+
+
+def read_request(exchange: Exchange) -> Request:
+    query = [part for part in exchange.target.partition("?")[2].split("&") if "=REDACTED" not in part]
+    route = json.dumps([exchange.path, sorted(filter(None, query))]).encode()
+    with suppress(ValueError, UnreadableEncoding):
+        fields = engine_json(exchange.request.plain()[0])
+        if isinstance(fields, dict):
+            kept = {name: value for name, value in fields.items() if name not in NEUTRAL}
+            return Request(hashlib.sha256(route + json.dumps(_canonical(kept)).encode()).hexdigest(), fields)
+    # We can't tell what it asked, so it pairs with nothing.
+    return Request(hashlib.sha256(route + b"%d" % exchange.id + exchange.request.body).hexdigest(), {})
+
+
+def _canonical(value: Any, ordered: bool = False, depth: int = 0) -> Any:
+    if depth > limits.NESTING:
+        raise ValueError("nested too deeply")
+    if isinstance(value, dict):
+        verbatim = ordered or value.get("type") == "tool_use"
+        return {
+            name: _canonical(value[name], ordered or name in ORDERED or (verbatim and name == "input"), depth + 1)
+            for name in (value if ordered else sorted(value))
+            if not (
+                name == "cache_control" and isinstance(value[name], dict) and value[name].get("type") == "ephemeral"
+            )
+        }
+    if isinstance(value, list):
+        return [_canonical(item, ordered, depth + 1) for item in value]
+    return int(value) if type(value) is float and value.is_integer() and not ordered else value
+
+
+def _texts(value: Any, depth: int = 0) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        items = (
+            (value[name] for name in sorted(value) if name not in NOT_PROMPT_TEXT) if isinstance(value, dict) else value
+        )
+        for item in items if depth < limits.NESTING else ():
+            yield from _texts(item, depth + 1)
+    elif value is not None:
+        yield str(value)

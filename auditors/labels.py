@@ -1,0 +1,80 @@
+"""Gives each generation its mode, role, block, workload and trial, from marks and from its own headers."""
+
+from bisect import bisect_right
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from receipt.auditors.exchanges import Message
+from receipt.auditors.generations import Generation, Role
+from receipt.auditors.reader import Record
+
+HEADER_ROLES: dict[str, Role] = {"reference": "reference", "negative-control": "negative_control"}
+
+
+@dataclass(frozen=True)
+class Marked:
+    """The labels in force from one mark on."""
+
+    mode: str | None = None
+    mode_number: int = 0
+    mode_s: float = 0.0
+    workload: str | None = None
+    trial: int | None = None
+
+
+@dataclass(eq=False)
+class Block:
+    id: int
+    mode: str | None
+    server: int | None
+    start_s: float
+    generations: list[Generation] = field(default_factory=list)
+
+
+class Labels:
+    def __init__(self, marks: list[Record], servers: list[Record]) -> None:
+        self._server_starts = {server["id"]: server["start_s"] for server in servers}
+        self._times = [mark["t_s"] for mark in marks]
+        self._states = [Marked()]
+        self._blocks: dict[tuple[int, int | None, str | None], Block] = {}
+        self.declared: dict[str, set[Role]] = {}  # every named mode, with the roles given to it
+        trials: Counter[str] = Counter()
+        for mark in marks:
+            state = self._states[-1]
+            if "mode" in mark:
+                state = replace(state, mode=mark["mode"], mode_number=state.mode_number + 1, mode_s=mark["t_s"])
+                self.declared.setdefault(mark["mode"], set()).update([mark["role"]] if "role" in mark else [])
+            if "workload" in mark:
+                trials[mark["workload"]] += 1
+                state = replace(state, workload=mark["workload"], trial=trials[mark["workload"]])
+            self._states.append(state)
+
+    @property
+    def blocks(self) -> list[Block]:
+        return list(self._blocks.values())
+
+    def role(self, mode: str | None) -> Role:
+        """A role that was given once holds for every block of the mode."""
+        return max(self.declared.get(mode or "", ()), default="candidate")
+
+    def label(self, generation: Generation, request: Message) -> None:
+        marked = self._states[bisect_right(self._times, generation.start_s)]
+        generation.mode = mode = request.header("x-receipt-mode") or marked.mode
+        if mode:
+            role = HEADER_ROLES.get(request.header("x-receipt-role") or "")
+            self.declared.setdefault(mode, set()).update([role] if role else [])
+        generation.workload = request.header("x-receipt-workload") or marked.workload
+        generation.trace = request.header("x-receipt-trace") or None
+        if trial := request.header("x-receipt-trial"):
+            generation.trial = int(trial) if trial.isdecimal() and len(trial) < 16 else trial
+        elif generation.workload == marked.workload:
+            generation.trial = marked.trial
+        key = marked.mode_number, generation.server, mode
+        if generation.server is None:  # a refused request belongs with its neighbours, not to a block of its own
+            key = next((other for other in reversed(self._blocks) if other[::2] == key[::2]), key)
+        if key not in self._blocks:
+            began_s = max(marked.mode_s, self._server_starts.get(generation.server, 0.0))
+            start_s = min(began_s, generation.start_s) if mode == marked.mode else generation.start_s
+            self._blocks[key] = Block(len(self._blocks) + 1, mode, generation.server, start_s)
+        self._blocks[key].generations.append(generation)
+        generation.block = self._blocks[key].id
