@@ -1,4 +1,4 @@
-"""What the recorder does when `mark`, `step` or `serve` asks."""
+"""What the recorder does when `mark`, `step`, `serve` or `probe` asks."""
 
 import json
 import os
@@ -6,7 +6,9 @@ import shutil
 import socketserver
 import tempfile
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any
 
 from receipt.capture.addresses import parse_url
@@ -22,11 +24,23 @@ class SuiteRequests:
 
     def __init__(self, journal: Journal, watcher: Watcher, relay: Relay, changes: Changes) -> None:
         self._journal, self._watcher, self._relay, self._changes = journal, watcher, relay, changes
+        self._mode: str | None = None
+        self._references: set[str] = set()
+        self._trials: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
 
     def mark(self, **labels: str) -> None:
         if "mode" in labels:
             self._watcher.boundary()
+            self._mode = labels["mode"]
+            self._references.update([self._mode] * (labels.get("role") == "reference"))
         self._journal.note("mark", **labels)
+
+    def role(self) -> dict[str, Any]:
+        return {"reference": self._mode in self._references}
+
+    def trial(self, workload: str) -> dict[str, Any]:
+        """A number that no other probe in this run has used."""
+        return {"number": next(self._trials[workload])}
 
     def step_begin(self, name: str, command: list[str], expect_exit: int, files: list[str]) -> dict[str, Any]:
         self._pin(files, name)
@@ -35,7 +49,14 @@ class SuiteRequests:
         return {"log": log, "path": live}
 
     def step_end(
-        self, name: str, log: str, exit_status: int | None, files: list[str], junit: list[str], observations: str | None, junit_missing: bool
+        self,
+        name: str,
+        log: str,
+        exit_status: int | None,
+        files: list[str],
+        junit: list[str],
+        observations: str | None,
+        junit_missing: bool,
     ) -> None:
         ended_s = self._journal.now()
         results: dict[str, Any] = {"junit": [self._watcher.attach(path) for path in junit]}

@@ -35,12 +35,16 @@ def marked_processes(variable: str, value: str) -> list[int]:
 def check_host(sink: Sink, checks: Iterable[Mapping[str, Any]], phase: str, own_ports: set[int]) -> None:
     for check in checks:
         kind = next(kind for kind in ("command", "url", "file") if kind in check)
-        sink.note("host_check", name=check["name"], phase=phase, kind=kind, value=_measure(kind, check[kind], own_ports))
+        sink.note(
+            "host_check", name=check["name"], phase=phase, kind=kind, value=_measure(kind, check[kind], own_ports)
+        )
 
 
 def _measure(kind: str, subject: Any, own_ports: set[int]) -> int | str | None:
     if kind == "url":
-        return fetch(parse_url(subject), urlsplit(subject)._replace(scheme="", netloc="").geturl() or "/", own_ports).status
+        return fetch(
+            parse_url(subject), urlsplit(subject)._replace(scheme="", netloc="").geturl() or "/", own_ports
+        ).status
     with suppress(OSError, subprocess.TimeoutExpired):
         if kind == "file":
             with open(os.path.expanduser(subject), "rb") as file:

@@ -42,6 +42,10 @@ class Options:
         return Path(os.path.abspath(os.path.expanduser(self.output)))
 
     @property
+    def secret_variables(self) -> list[str]:
+        return [*self.secret_env, *filter(None, [self.api_key_env])]
+
+    @property
     def ports(self) -> list[int]:
         ports = [str(port).removeprefix("127.0.0.1:").removeprefix("localhost:") for port in self.listen]
         for port in ports:
@@ -64,7 +68,8 @@ class Options:
             if not self.node and not os.path.exists(os.path.expanduser(path)):
                 advice = "To pin a file that the suite builds, name it in a `receipt step`."
                 raise ReceiptError(f"--pin {path} doesn't exist.", advice)
-        if self.api_key_env and not os.environ.get(self.api_key_env):
+        # Without --upstream the suite starts the server, and may make the key itself.
+        if self.upstream and self.api_key_env and not os.environ.get(self.api_key_env):
             raise ReceiptError(f"The variable {self.api_key_env} is not set.", "Export the engine's API key in it.")
         if journal_folder(self.bundle).exists():
             advice = f"Finish it with `receipt seal {self.output}`, or choose another name with -o."

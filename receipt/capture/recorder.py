@@ -51,7 +51,9 @@ class Recorder:
             if not self._started:
                 shutil.rmtree(self.journal.folder)
         whole = self._relay_lasted and not self.journal.failure
-        self.journal.note("finish", state="recovered" if not whole else "interrupted" if self._interrupted else "complete")
+        self.journal.note(
+            "finish", state="recovered" if not whole else "interrupted" if self._interrupted else "complete"
+        )
         return whole and not self.journal.failure
 
     def _run(self, signals: Signals, ending: ExitStack) -> None:
@@ -108,9 +110,10 @@ class Recorder:
             key=options.key and os.path.abspath(os.path.expanduser(options.key)),
         )
         journal.append(POLICY, options.policy)
-        named = [*options.secret_env, *filter(None, [options.api_key_env])]
         words = [*options.command, *options.upstream]
-        journal.note("secrets", values=[self._relay.token, *process_secrets(words, os.environ, named)])
+        journal.note(
+            "secrets", values=[self._relay.token, *process_secrets(words, os.environ, options.secret_variables)]
+        )
         journal.note("identity", home=os.path.expanduser("~"), host=socket.gethostname())
         with suppress(OSError, KeyError):  # a container's user may have no name
             journal.note("identity", user=getpass.getuser())

@@ -100,8 +100,12 @@ class Scraper:
         if reply.status in NO_SUCH_ROUTE:
             self._has_metrics = False
             advice = "name the key's variable with --api-key-env" if reply.status in (401, 403) else "are they on?"
-            self._sink.note("unavailable", server=self._server, what="the engine's counters",
-                why=f"{route} answered {reply.status}; {advice}")
+            self._sink.note(
+                "unavailable",
+                server=self._server,
+                what="the engine's counters",
+                why=f"{route} answered {reply.status}; {advice}",
+            )
         return reply
 
     def _get(self, kind: str, path: str) -> Reply:
@@ -117,7 +121,9 @@ class Scraper:
         """The server has gone, so its last counters can't be had."""
         if self._has_metrics and (route := self.engine.metrics_route):
             missing = {"status": None, "body": None, "error": "the server had stopped"}
-            self._sink.note("scrape", server=self._server, kind="metrics", path=route, start_s=self._sink.now(), **missing)
+            self._sink.note(
+                "scrape", server=self._server, kind="metrics", path=route, start_s=self._sink.now(), **missing
+            )
 
     def name(self, engine: Engine) -> None:
         self.engine = engine

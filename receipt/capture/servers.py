@@ -49,7 +49,9 @@ def _local_host(destination: Destination) -> str | None:
         return destination.address.rpartition(":")[0]
     with suppress(OSError, UnicodeError):
         address = socket.gethostbyname(destination.host)
-        if address.startswith("127.") or any(row.address == address for rows in psutil.net_if_addrs().values() for row in rows):
+        if address.startswith("127.") or any(
+            row.address == address for rows in psutil.net_if_addrs().values() for row in rows
+        ):
             return address
     return None
 
@@ -114,9 +116,11 @@ class Servers:
         born_s = self._sink.now() - system.process_age_s(process.pid)
         return (listener, process) if born_s <= born_by_s + CLOCK_TICK_S else None
 
-    def _begin(self, destination: Destination, time_s: float, found: tuple[system.Listener, system.Process] | None) -> Server:
+    def _begin(
+        self, destination: Destination, time_s: float, found: tuple[system.Listener, system.Process] | None
+    ) -> Server:
         number, options = len(self.all) + 1, self._options
-        key = os.environ.get(options.api_key_env or "")
+        key = {**os.environ, **(found[1].environment if found else {})}.get(options.api_key_env or "")
         scraper = Scraper(self._sink, number, destination, self._own_ports, key)
         server = Server(number, destination, time_s, scraper, ProcessPins(self._sink, self._hasher, server=number))
         self.all.append(server)
@@ -128,9 +132,14 @@ class Servers:
             server.older_than_run = system.process_age_s(process.pid) > self._sink.now()
             server.busy_since_s = time_s
             server.pins.inspect(process)
-            self._sink.note("secrets", values=process_secrets(process.command, process.environment, options.secret_env, process.cwd))
+            self._sink.note(
+                "secrets",
+                values=process_secrets(process.command, process.environment, options.secret_variables, process.cwd),
+            )
             variables = host.allowed_variables(process.environment, options.env)
-            self._sink.note("server_detail", server=number, pid=process.pid, command=process.command, variables=variables)
+            self._sink.note(
+                "server_detail", server=number, pid=process.pid, command=process.command, variables=variables
+            )
             scraper.name(recognise(command=" ".join(process.command)))
         return server
 

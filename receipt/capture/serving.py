@@ -72,7 +72,9 @@ class Block:
                 self._wait_until_ready(server, signals)
                 if signals.caught:
                     return 128 + signals.caught[0]
-                number = (control.ask("serve_ready", url=self._url, own_ports=list(self._own_ports)) or {}).get("server")
+                number = (control.ask("serve_ready", url=self._url, own_ports=list(self._own_ports)) or {}).get(
+                    "server"
+                )
                 status = signals.wait(start(client, os.environ | block["base_urls"]))
                 if number:
                     control.ask("serve_stopping", server=number)

@@ -17,7 +17,9 @@ OBJECT_START = re.compile(r"^[ \t]*(?=\{)", re.MULTILINE)
 CLOCK_TICK_S = 0.02  # file times come from a coarser clock
 
 
-def run_step(name: str, command: Sequence[str], expect_exit: int, junit: Sequence[str], observations: str | None) -> int:
+def run_step(
+    name: str, command: Sequence[str], expect_exit: int, junit: Sequence[str], observations: str | None
+) -> int:
     """The command's exit status."""
     step = control.ask("step_begin", name=name, command=command, expect_exit=expect_exit, files=_named_files(command))
     with Signals() as signals:
@@ -45,7 +47,9 @@ def run_step(name: str, command: Sequence[str], expect_exit: int, junit: Sequenc
             finally:
                 files = _named_files(command)
                 # A file from an earlier run must not stand in for one that this step failed to write.
-                fresh = [path for path in [*matches(junit, os.devnull), *filter(_is_junit, files)] if _since(path, began)]
+                fresh = [
+                    path for path in [*matches(junit, os.devnull), *filter(_is_junit, files)] if _since(path, began)
+                ]
                 text = _read_since(observations, began) if observations else _observations_in(printed)
                 control.ask(
                     "step_end",

@@ -9,14 +9,20 @@ from receipt.cli.shared import RUNS_A_COMMAND
 
 @click.command("record", context_settings=RUNS_A_COMMAND)
 @click.option("-o", "--output", metavar="PATH", help="The bundle to make.  [default: bundle]")
-@click.option("--upstream", multiple=True, metavar="URL", help="An engine. The suite finds the first in RECEIPT_BASE_URL.")
-@click.option("--listen", multiple=True, metavar="PORT", help="A fixed port that leads to the --upstream in the same place.")
+@click.option(
+    "--upstream", multiple=True, metavar="URL", help="An engine. The suite finds the first in RECEIPT_BASE_URL."
+)
+@click.option(
+    "--listen", multiple=True, metavar="PORT", help="A fixed port that leads to the --upstream in the same place."
+)
 @click.option("--log", multiple=True, metavar="GLOB", help="Log files, from where they stand now.")
 @click.option("--follow", multiple=True, metavar="'CMD'", help="A command whose output is a log.")
 @click.option("--pin", multiple=True, metavar="PATH", help="A file or folder to hash.")
 @click.option("--attach", multiple=True, metavar="GLOB", help="Files to add when the suite has ended.")
 @click.option("--node", multiple=True, metavar="HOST", help="Another machine to pin, as `ssh` takes it.")
-@click.option("--policy", type=click.Path(path_type=Path), metavar="FILE", help="[default: receipt.toml, if there is one]")
+@click.option(
+    "--policy", type=click.Path(path_type=Path), metavar="FILE", help="[default: receipt.toml, if there is one]"
+)
 @click.option("--key", metavar="FILE", help="The SSH key that signs.  [default: receipt's own]")
 @click.option("--api-key-env", metavar="NAME", help="The variable that holds the engine's key, for scrapes.")
 @click.option("--secret-env", multiple=True, metavar="NAME", help="A variable whose value must be redacted.")

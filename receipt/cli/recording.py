@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from receipt.auditors.policy import read_policy
+from receipt.auditors.database import read_policy
 from receipt.capture.child import Signals
 from receipt.capture.journal import RecorderError
 from receipt.capture.options import Options
@@ -23,7 +23,7 @@ def gather_options(command: list[str], policy_file: Path | None, given: dict[str
         settings, text = {}, b""
     else:
         policy = read_policy(policy_file)
-        settings, text = dict(policy.record), policy.source
+        settings, text = dict(policy.record), policy.text.encode()
     for name, value in given.items():
         if isinstance(value, tuple):
             settings[name] = list(dict.fromkeys([*value, *settings.get(name, [])]))
@@ -59,5 +59,7 @@ def record(options: Options) -> int:
         announce(seal(options.bundle, key), options.output)
     if not whole:
         cause = recorder.journal.failure or "the relay died or couldn't write"
-        raise RecorderError(f"Part of the run was lost: {cause}.", "What was kept is sealed, and can't pass. Run again.")
+        raise RecorderError(
+            f"Part of the run was lost: {cause}.", "What was kept is sealed, and can't pass. Run again."
+        )
     return recorder.exit_status or 0

@@ -40,7 +40,9 @@ def command(path: str, key: str | None) -> None:
             raise ReceiptError(f"{journal} holds no run: the suite never started.", "Remove it, and record again.")
         shutil.rmtree(journal)
     if not (bundle / MANIFEST).is_file():
-        raise ReceiptError(f"There is no run at {path} or in {journal.name}.", "Give the path that `record -o` was given.")
+        raise ReceiptError(
+            f"There is no run at {path} or in {journal.name}.", "Give the path that `record -o` was given."
+        )
     if (bundle / SIGNATURE).exists():
         return say(f"{path} is already sealed and signed.")
     sign_manifest(bundle, signing_key(key))

@@ -14,7 +14,14 @@ from receipt.cli.shared import RUNS_A_COMMAND, labels, role_options
 @click.option("--timeout", default=1800.0, show_default=True, metavar="SECONDS", help="How long it may take to start.")
 @click.argument("client", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
-    mode: str, reference: bool, negative_control: bool, url: str, server: str, ready: str, timeout: float, client: tuple[str, ...]
+    mode: str,
+    reference: bool,
+    negative_control: bool,
+    url: str,
+    server: str,
+    ready: str,
+    timeout: float,
+    client: tuple[str, ...],
 ) -> None:
     """Run one block: start a server, run a client, stop the server.
 

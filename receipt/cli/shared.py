@@ -1,6 +1,6 @@
 """Options and printing that several commands have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -19,8 +19,12 @@ def say(message: str) -> None:
 
 
 def role_options(function: Function) -> Function:
-    function = click.option("--negative-control", is_flag=True, help="This mode is broken on purpose and must diverge.")(function)
-    return click.option("--reference", is_flag=True, help="This mode has the cache off; others must equal it.")(function)
+    function = click.option(
+        "--negative-control", is_flag=True, help="This mode is broken on purpose and must diverge."
+    )(function)
+    return click.option("--reference", is_flag=True, help="This mode has the cache off; others must equal it.")(
+        function
+    )
 
 
 def labels(mode: str | None, reference: bool, negative_control: bool, workload: str | None = None) -> dict[str, str]:
@@ -32,3 +36,26 @@ def labels(mode: str | None, reference: bool, negative_control: bool, workload: 
     if "" in (mode, workload) or not (mode or workload):
         raise click.UsageError("Give a name to --mode, to --workload or to both.")
     return {key: value for key, value in {"mode": mode, "role": role, "workload": workload}.items() if value}
+
+
+def audit_options(function: Function) -> Function:
+    options = [
+        click.argument("bundle"),
+        click.option(
+            "--signer",
+            "signers",
+            multiple=True,
+            metavar="FILE|github:USER",
+            help="Reject it unless one of these keys signed.",
+        ),
+        click.option("--policy", metavar="FILE", help="Your policy, in place of the bundle's."),
+        click.option("--references", metavar="BUNDLE", help="A cold replay that supplies the references."),
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(line)

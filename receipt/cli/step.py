@@ -7,11 +7,15 @@ from receipt.cli.shared import say
 
 @click.command("step")
 @click.argument("name")
-@click.option("--expect-exit", type=click.IntRange(0, 255), default=0, metavar="N", help="The right status; 0 if left out.")
+@click.option(
+    "--expect-exit", type=click.IntRange(0, 255), default=0, metavar="N", help="The right status; 0 if left out."
+)
 @click.option("--junit", multiple=True, metavar="GLOB", help="JUnit XML that CMD writes, if it doesn't name the file.")
 @click.option("--observations", metavar="FILE", help="An observations object that CMD writes, if not to stdout.")
 @click.argument("cmd", nargs=-1, required=True, type=click.UNPROCESSED)
-def command(name: str, expect_exit: int, junit: tuple[str, ...], observations: str | None, cmd: tuple[str, ...]) -> None:
+def command(
+    name: str, expect_exit: int, junit: tuple[str, ...], observations: str | None, cmd: tuple[str, ...]
+) -> None:
     """Run a command with its own log, status and pins.
 
     Exits 0 if CMD exits as expected; otherwise with CMD's status, or 1 if that was 0.

@@ -63,13 +63,17 @@ def _amd() -> list[dict[str, Any]]:
         if label.startswith("card"):
             card = {key.lower(): str(value) for key, value in fields.items()}  # releases differ in case
             memory = card.get("vram total memory (b)", "")
-            cards.append(_card("AMD", card.get("card series", label), driver, int(memory) if memory.isdigit() else None))
+            cards.append(
+                _card("AMD", card.get("card series", label), driver, int(memory) if memory.isdigit() else None)
+            )
     return cards
 
 
 def _apple() -> list[dict[str, Any]]:
     cards = []
-    for gpu in _json(system.output_of(["system_profiler", "-json", "SPDisplaysDataType"])).get("SPDisplaysDataType", []):
+    for gpu in _json(system.output_of(["system_profiler", "-json", "SPDisplaysDataType"])).get(
+        "SPDisplaysDataType", []
+    ):
         cores = f", {gpu['sppci_cores']} GPU cores" if "sppci_cores" in gpu else ""
         metal = gpu.get("spdisplays_mtlgpufamilysupport", "").replace("spdisplays_", "") or None
         cards.append(_card("Apple", gpu.get("sppci_model", "GPU") + cores, metal, None))
@@ -81,7 +85,7 @@ def accelerators() -> list[dict[str, Any]]:
 
 
 def used_bytes() -> int | None:
-    """Memory in use on all cards, by anyone. It reads counters and starts no program, so it is cheap enough to sample."""
+    """Memory in use on all cards, by anyone. It starts no program, so it is cheap enough to sample."""
     nvml, devices = _nvml()
     amounts = [_nvml_memory(nvml, device, "used") for device in devices]
     texts = [system.read_text(path).strip() for path in glob("/sys/class/drm/card?/device/mem_info_vram_used")]

@@ -122,6 +122,10 @@ class Hasher:
         """Hash what waits, on every core. Only for a moment when nothing is being timed."""
         with self._lock:
             held = sorted(self._held.items(), key=lambda item: -item[1][1])
-        due = [file for file, (_, size, kind) in held if weights or size <= SMALL_BYTES or (kind != "model" and size <= WEIGHT_BYTES)]
+        due = [
+            file
+            for file, (_, size, kind) in held
+            if weights or size <= SMALL_BYTES or (kind != "model" and size <= WEIGHT_BYTES)
+        ]
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
             list(pool.map(lambda file: self._hash(file, advance), due))

@@ -16,7 +16,9 @@ from receipt.pins import system
 from receipt.pins.hashing import Hasher
 from receipt.pins.system import Process
 
-WEIGHTS = re.compile(r"\.(gguf|ggml|safetensors|pt|pth|onnx|npz|engine)$|model[^/]*\.bin$|/blobs/(sha256-)?[0-9a-f]{64}$")
+WEIGHTS = re.compile(
+    r"\.(gguf|ggml|safetensors|pt|pth|onnx|npz|engine)$|model[^/]*\.bin$|/blobs/(sha256-)?[0-9a-f]{64}$"
+)
 MODEL_SETTINGS = ("config.json", "tokenizer.json", "tokenizer_config.json", "tokenizer.model", "chat_template.jinja")
 MODEL_FLAGS = ("-m", "--model", "--model-path", "--model-dir", "--weights", "serve")
 SHARD = re.compile(r"-\d{5}(-of-\d{5}\.gguf)$")
@@ -91,7 +93,9 @@ def python_packages(process: Process, libraries: list[str]) -> dict[str, str]:
     folders = set(glob(os.path.join(escape(prefix), "lib", "python3*", "*-packages")))
     folders |= {found[0] for found in map(SITE_PACKAGES.match, libraries) if found}
     names = [os.path.basename(path) for folder in folders for path in glob(os.path.join(escape(folder), "*.dist-info"))]
-    return {found[1]: found[2] for found in (re.match(r"(.+?)-(.+)\.dist-info", name) for name in sorted(names)) if found}
+    return {
+        found[1]: found[2] for found in (re.match(r"(.+?)-(.+)\.dist-info", name) for name in sorted(names)) if found
+    }
 
 
 class ProcessPins:

@@ -106,12 +106,12 @@ def process_age_s(pid: int) -> float:
     if sys.platform == "linux":
         fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
         return time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK") if fields else 0.0
-    else:  # mypy skips a branch only when it is written so
-        import psutil
+    # mypy skips a branch only when it is written so
+    import psutil
 
-        with suppress(psutil.Error):
-            return time.time() - psutil.Process(pid).create_time()
-        return 0.0
+    with suppress(psutil.Error):
+        return time.time() - psutil.Process(pid).create_time()
+    return 0.0
 
 
 def age_s(path: str) -> float:
@@ -196,7 +196,9 @@ def still_listens(found: Listener) -> bool:
 def parse_maps(pid: int, maps: str) -> list[Mapped]:
     found: dict[str, Mapped] = {}
     for span, modes, name in re.findall(r"^(\S+) (\S+) \S+ \S+ \d+ +(/.*)$", maps, re.MULTILINE):
-        if not name.startswith(("/dev/", "/memfd:", "/SYSV", "/proc/", "/sys/")) and (name not in found or "x" in modes):
+        if not name.startswith(("/dev/", "/memfd:", "/SYSV", "/proc/", "/sys/")) and (
+            name not in found or "x" in modes
+        ):
             live = re.sub(r" \(deleted\)$", "", name)
             path = f"/proc/{pid}/root{name}" if live == name else f"/proc/{pid}/map_files/{span}"
             found[name] = Mapped(live, path, "x" in modes)

@@ -63,7 +63,9 @@ def seal(bundle: Path, key: SigningKey) -> Sealed:
 def is_sealed_from(bundle: Path, start: Record) -> bool:
     """True after a crash between the bundle's appearing and the journal's removal."""
     try:
-        return bool(json.loads((bundle / MANIFEST).read_bytes())["predicate"]["run"]["started_at"] == start["started_at"])
+        return bool(
+            json.loads((bundle / MANIFEST).read_bytes())["predicate"]["run"]["started_at"] == start["started_at"]
+        )
     except (OSError, ValueError, KeyError, TypeError):
         return False
 
@@ -138,7 +140,9 @@ def _copy_files(redactor: Redactor, notes: Notes, files: list[Path], draft: Path
         while name in names.values():
             name += "_"
         names[f"{folder}/{path.name}"] = name
-        for note, end in zip(growth, copy_redacted(redactor, path, draft / name, [note["end"] for note in growth]), strict=True):
+        for note, end in zip(
+            growth, copy_redacted(redactor, path, draft / name, [note["end"] for note in growth]), strict=True
+        ):
             note["end"] = end
         if is_unsearchable(path):
             notes["unavailable"].append({"what": f"the redaction of {name}", "why": "it is an archive"})
@@ -167,7 +171,9 @@ def _clean_policy(redactor: Redactor, policy: bytes) -> bytes:
     clean = redactor.metadata(policy)
     try:
         before, after = (tomllib.loads(text.decode("utf-8-sig")) for text in (policy, clean))
-        if all(before.get(key) == after.get(key) for key in {*before, *after} - {"record", "notes", "not_run", "title"}):
+        if all(
+            before.get(key) == after.get(key) for key in {*before, *after} - {"record", "notes", "not_run", "title"}
+        ):
             return clean
     except ValueError:
         pass

@@ -109,7 +109,9 @@ class Exchanges:
             self._redactor.counts["secret"] += count
         return self._generated(body)
 
-    def _message(self, headers: Headers, body: bytes, ends: list[int], scrub: Callable[[bytes], bytes]) -> tuple[dict[str, Any], list[int]]:
+    def _message(
+        self, headers: Headers, body: bytes, ends: list[int], scrub: Callable[[bytes], bytes]
+    ) -> tuple[dict[str, Any], list[int]]:
         try:
             plain, plain_ends = _plain(headers, body, ends)
         except UnreadableEncoding:  # it can't be searched for secrets, so it can't be published

@@ -39,11 +39,16 @@ def _pieces(file: IO[bytes] | gzip.GzipFile, ends: Sequence[int]) -> Iterator[tu
 
 def _safe_cut(data: bytes) -> int:
     key = data.rfind(b"-----BEGIN ")
-    if key >= max(0, len(data) - HELD_BYTES) and b"PRIVATE KEY-----\n" not in data[data.find(b"\n", key) + 1 or len(data) :]:
+    if (
+        key >= max(0, len(data) - HELD_BYTES)
+        and b"PRIVATE KEY-----\n" not in data[data.find(b"\n", key) + 1 or len(data) :]
+    ):
         return data.rfind(b"\n", 0, key) + 1
     if (line := data.rfind(b"\n") + 1) or len(data) < 2 * BLOCK_BYTES:
         return line
-    return max(data.rfind(mark) for mark in (b"\r", b" ", b'"', b"\0")) + 1 or (len(data) if len(data) > 16 * BLOCK_BYTES else 0)
+    return max(data.rfind(mark) for mark in (b"\r", b" ", b'"', b"\0")) + 1 or (
+        len(data) if len(data) > 16 * BLOCK_BYTES else 0
+    )
 
 
 def learn_from_file(redactor: Redactor, path: Path) -> None:
@@ -58,7 +63,11 @@ def copy_redacted(redactor: Redactor, source: Path, target: Path, ends: Sequence
     target.parent.mkdir(exist_ok=True)
     opening = _opening(source)
     if opening.startswith(GZIP) and not ends:
-        with suppress(gzip.BadGzipFile, EOFError, zlib.error), gzip.open(source) as packed, gzip.open(target, "wb") as out:
+        with (
+            suppress(gzip.BadGzipFile, EOFError, zlib.error),
+            gzip.open(source) as packed,
+            gzip.open(target, "wb") as out,
+        ):
             out.writelines(redactor.metadata(piece) for piece, _ in _pieces(packed, ()))
             return []
     # In a picture or a trace, a short name or an address is more likely chance than a leak.

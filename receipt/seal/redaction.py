@@ -30,7 +30,7 @@ MIN_SECRET_LENGTH = 8
 ORDINARY_WORD = re.compile(rb"[A-Za-z][a-z]{0,14}|\d{1,11}")
 # Names that say nothing of their owner, and mean something else in most logs.
 COMMON_NAMES = frozenset(
-    b"admin build cache client cuda debian default dev docker engine gpu home host linux llama local localhost main"  # noqa: SIM905
+    b"admin build cache client cuda debian default dev docker engine gpu home host linux llama local localhost main"
     b" model name node ollama prompt python root runner server sglang test ubuntu user value vllm worker".split()
 )
 OTHER_HOMES = rb"/(?:home|Users)/[\w][\w.-]*"
@@ -76,7 +76,12 @@ class Redactor:
             if len(value) >= MIN_SECRET_LENGTH and encoded(value) not in self._secrets:
                 placeholder = f"{REMOVED}_SECRET_{len(self._secrets) + 1}_{self._nonce}".encode()
                 escaped = json.dumps(value)[1:-1]
-                for spelling in (value, escaped, escaped.replace("/", "\\/"), json.dumps(value, ensure_ascii=False)[1:-1]):
+                for spelling in (
+                    value,
+                    escaped,
+                    escaped.replace("/", "\\/"),
+                    json.dumps(value, ensure_ascii=False)[1:-1],
+                ):
                     self._secrets.setdefault(encoded(spelling), placeholder)
                 self._secrets.setdefault(quote(encoded(value), safe="").encode(), placeholder + b"_QUOTED")
 

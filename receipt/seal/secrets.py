@@ -12,7 +12,9 @@ from urllib.parse import unquote
 # The last word of a name decides: API_KEY and hf-token are secrets; max_tokens, KEY_FILE and --cache-key-type aren't.
 SECRET_WORD = r"(?:api[-_]?keys?|keys?|token|secret|password|passwd|passphrase|pass|creds?|credentials?|auth|pat)"
 SECRET_NAME = re.compile(rf"(?:^|[-_.]){SECRET_WORD}(?:[-_]?\d+)?$|secret|password", re.IGNORECASE)
-SECRET_FLAG = re.compile(rf"(?<![\w-])(--(?:[\w-]+-)?{SECRET_WORD}|-hft)([= ]+['\"]?)([^\s'\"-][^\s'\"]*)", re.IGNORECASE)
+SECRET_FLAG = re.compile(
+    rf"(?<![\w-])(--(?:[\w-]+-)?{SECRET_WORD}|-hft)([= ]+['\"]?)([^\s'\"-][^\s'\"]*)", re.IGNORECASE
+)
 SECRET_HEADER = re.compile(r"authorization|cookie|key|token$|secret|password|credential|signature|auth$", re.IGNORECASE)
 SECRET_QUERY = re.compile(rf"([?&](?:[\w-]+[-_])?(?:{SECRET_WORD}|sig|signature)=)([^&#\s'\"]+)", re.IGNORECASE)
 URL_CREDENTIALS = re.compile(r"(://)([^/\s@:]*:[^/\s@]+)(?=@)")
@@ -20,7 +22,7 @@ ASSIGNMENT = re.compile(r"(?<![\w-])([A-Za-z_]\w*)=['\"]?([^\s'\"]+)")
 
 # What a log or an info route gives away by its own wording. Both `re` and RE2 read these.
 ANNOUNCED = (
-    r"(?i)(?:api[-_ ]?keys?|access[-_]token|auth[-_]token|hf[-_]token|admin[-_]key|client[-_]secret|secret[-_]key|password)"
+    r"(?i)(?:api[-_ ]?keys?|(?:access|auth|hf)[-_]token|(?:admin|secret)[-_]key|client[-_]secret|password)"
     r"""\\?['"]?(?:\s*[=:]\s*| )\[?\\?['"]?([A-Za-z0-9_+/.~-]{8,}=*)"""
 )
 BEARER = r"(?i)\b(?:bearer|authorization: basic) ([A-Za-z0-9_+/.~-]{12,}=*)"
@@ -59,7 +61,9 @@ def header_secrets(name: str, value: str) -> list[str]:
     return found
 
 
-def process_secrets(command: Sequence[str], environment: Mapping[str, str], named: Iterable[str], cwd: str = "") -> list[str]:
+def process_secrets(
+    command: Sequence[str], environment: Mapping[str, str], named: Iterable[str], cwd: str = ""
+) -> list[str]:
     found = text_secrets(" ".join(command))
     for flag, value in zip(command, command[1:]):  # noqa: B905, RUF007 (Python 3.8)
         if re.fullmatch(rf"--[\w-]*{SECRET_WORD}-file", flag):

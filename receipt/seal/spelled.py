@@ -29,7 +29,11 @@ def without_spelled(body: bytes, secrets: Mapping[bytes, bytes], prompted: bool)
     for event in events.values():
         for path, slot in _strings(event, ()):
             channels[path].append(slot)
-    count = sum(_replace(slots, secret.decode(), mark.decode()) for slots in channels.values() for secret, mark in secrets.items())
+    count = sum(
+        _replace(slots, secret.decode(), mark.decode())
+        for slots in channels.values()
+        for secret, mark in secrets.items()
+    )
     if not count and not prompted:
         return body, 0
     parts, position = [], 0

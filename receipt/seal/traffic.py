@@ -55,11 +55,15 @@ class Leg:
 
     def _new_parser(self) -> httptools.HttpResponseParser:
         parser = httptools.HttpResponseParser(self)
-        parser.set_dangerous_leniencies(lenient_headers=True, lenient_keep_alive=True, lenient_optional_cr_before_lf=True)
+        parser.set_dangerous_leniencies(
+            lenient_headers=True, lenient_keep_alive=True, lenient_optional_cr_before_lf=True
+        )
         return parser
 
     def request(self, time_ns: int, head: bytes) -> None:
-        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in HEADER_LINE.findall(head.lstrip())]
+        headers = [
+            (name.decode("latin-1"), value.decode("latin-1")) for name, value in HEADER_LINE.findall(head.lstrip())
+        ]
         reused = self._last is not None
         self._last = Exchange(self.address, self._way, None, time_ns, *request_line(head), headers, reused)
         self._waiting.append(self._last)
@@ -161,7 +165,9 @@ class Traffic:
             leg.end(self.last_ns)
         yield from finished
 
-    def _apply(self, legs: dict[int, Leg], finished: deque[Exchange], kind: int, number: int, time_ns: int, payload: bytes) -> None:
+    def _apply(
+        self, legs: dict[int, Leg], finished: deque[Exchange], kind: int, number: int, time_ns: int, payload: bytes
+    ) -> None:
         if kind == frames.OPEN:
             way, address = json.loads(payload)
             legs[number] = Leg(way, address, finished)

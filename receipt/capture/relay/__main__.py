@@ -72,6 +72,8 @@ def main() -> int:
         loop.sync_clocks()
         loop.later(FLUSH_S, flush)
 
+    stopping = False
+
     def obey(_events: int) -> None:
         nonlocal stopping
         if url := sys.stdin.buffer.readline().decode().strip():
@@ -79,7 +81,6 @@ def main() -> int:
         else:
             stopping = True
 
-    stopping = False
     loop.watch(sys.stdin, EVENT_READ, obey)
     flush()
     gc.freeze()

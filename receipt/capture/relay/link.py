@@ -145,7 +145,8 @@ class Link:
             self.server.send(data)
         if not self.framer.held:
             self._head_ns = arrived
-        onward, seen = b"", []
+        onward = b""
+        seen: list[tuple[Piece, bytes, int]] = []
         for piece, part in self.framer.feed(data):
             if rewrites and piece is Piece.HEAD:
                 self._pass_on(onward, seen)  # the next head may name another server

@@ -1,0 +1,51 @@
+"""Changes to a reply that work on any API, by the names that the APIs give their fields."""
+
+from collections.abc import Callable
+
+from receipt.auditors.dialects import read_reply
+from receipt.auditors.reader import Record
+from receipt.challenge.copies import plain_body, set_body
+from receipt.schemas import dialect_of
+
+Edit = Callable[[Record], None]
+TEXT_KEYS = ("content", "text", "response", "delta", "thinking", "reasoning", "reasoning_content", "name")
+COMPLETION_KEYS = ("completion_tokens", "output_tokens", "predicted_n", "tokens_predicted", "eval_count")
+# A cached count, and the count beside it that leaves the cached tokens out.
+CACHED_KEYS = {"cached_tokens": None, "cache_n": "prompt_n", "cache_read_input_tokens": "input_tokens"}
+
+
+def rewrite_text(change: Callable[[str], str]) -> Edit:
+    def edit(part: Record) -> None:
+        part |= {key: change(part[key]) for key in TEXT_KEYS if isinstance(part.get(key), str) and part[key]}
+
+    return edit
+
+
+def set_cached(tokens: int) -> Edit:
+    def edit(part: Record) -> None:
+        for key, rest in CACHED_KEYS.items():
+            if isinstance(part.get(key), int):
+                if rest in part:
+                    part[rest] += part[key] - tokens
+                part[key] = tokens
+
+    return edit
+
+
+def set_completion(tokens: int) -> Edit:
+    def edit(part: Record) -> None:
+        part |= {key: tokens for key in COMPLETION_KEYS if key in part}
+
+    return edit
+
+
+def cut_short(ended_by: str) -> Edit:
+    """For an exchange's record: keep a stream up to its first output, and half of a whole reply."""
+
+    def edit(record: Record) -> None:
+        body = plain_body(record)
+        end = read_reply(dialect_of("POST", record["request"]["target"]) or "", body).first_output_end
+        set_body(record, body[: end if end and end < len(body) else len(body) // 2])
+        record["ended_by"] = ended_by
+
+    return edit

@@ -1,0 +1,116 @@
+"""Corruptions that break a claim. Claims are free SQL, so each is first tried on the tables in memory."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+from receipt.auditors.case import Case
+from receipt.auditors.claims import try_claims
+from receipt.auditors.database import Database
+from receipt.auditors.generations import Generation
+from receipt.auditors.logs import compile_pattern
+from receipt.challenge.copies import Copy
+from receipt.challenge.edits import cut_short, set_cached, set_completion
+from receipt.challenge.kinds import kind
+
+EXTREMES = (10**12, 0)
+MOST_TRIED = 60
+
+
+@contextmanager
+def _changed(target: Any, changes: dict[str, Any]) -> Iterator[None]:
+    before = {name: getattr(target, name) for name in changes}
+    try:
+        for name, value in changes.items():
+            setattr(target, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(target, name, value)
+
+
+def _breaks(case: Case, database: Database | None = None) -> bool:
+    return any(claim.result == "fails" for claim in try_claims(database or Database(case), case.policy))
+
+
+def _weak_spot(case: Case, word: str, generations: Iterable[Generation], **changes: Any) -> list[Generation]:
+    """A generation that breaks a claim when so changed. Claims go by mode and workload, so one of each is tried."""
+    if not any(word in claim.value.lower() for claim in case.policy.claims):
+        return []
+    kinds = {(g.mode, g.workload): g for g in generations if g.outcome == "complete"}
+    queries = " ".join(claim.value for claim in case.policy.claims)
+    likely = sorted(
+        kinds.values(),
+        key=lambda g: (g.role != "candidate", -sum(f"'{label}'" in queries for label in (g.mode, g.workload))),
+    )
+    for generation in likely[:MOST_TRIED]:
+        with _changed(generation, changes):
+            if _breaks(case):
+                return [generation]
+    return []
+
+
+@kind("a cached count set to 1, against a claim", "claims")
+def _cached(copy: Copy, case: Case) -> bool:
+    found = _weak_spot(case, "cached", (g for g in case.judged if g.cached_source == "reply"), cached_tokens=1)
+    copy.edit_replies(found, set_cached(1))
+    return bool(found)
+
+
+@kind("a token count that breaks a claim", "claims")
+def _completion(copy: Copy, case: Case) -> bool:
+    for tokens in EXTREMES:
+        if found := _weak_spot(
+            case, "completion_tokens", (g for g in case.judged if g.completion_tokens), completion_tokens=tokens
+        ):
+            copy.edit_replies(found, set_completion(tokens))
+            return True
+    return False
+
+
+@kind("one more disconnect, against a claim", "claims")
+def _disconnect(copy: Copy, case: Case) -> bool:
+    found = _weak_spot(case, "cancelled", case.judged, outcome="cancelled")
+    copy.edit_exchanges((generation.id for generation in found), cut_short("client"))
+    return bool(found)
+
+
+@kind("a log line that breaks a claim", "claims")
+def _log_line(copy: Copy, case: Case) -> bool:
+    for log in case.policy.logs:
+        pattern, table = compile_pattern(log.pattern), log.table.lower()
+        lines = ((name, line) for name in case.logs.named(log.files) for line in case.logs.search(name, pattern))
+        for name, line in islice(lines, 1):
+            match = pattern.search(text := line.text.encode())
+            numbers = [
+                (index, group) for index, group in enumerate(line.groups) if isinstance(line.groups[group], int | float)
+            ]
+            for (index, group), value in ((number, value) for value in EXTREMES for number in numbers if match):
+                database = Database(case)
+                database.size(table)
+                columns = database.sandbox.tables[table]
+                row = list(database.query(f'SELECT * FROM "{table}" LIMIT 1').rows[0])
+                row[list(columns).index(group)] = value
+                database.sandbox.insert(table, [row])
+                start, end = match.span(sorted(pattern.groupindex.values())[index])
+                forged = text[:start] + b"%d" % value + text[end:]
+                if pattern.search(forged) and _breaks(case, database):
+                    # Before the first, so that it falls in the same block.
+                    copy.write(name, copy.read(name).replace(text, forged + b"\n" + text, 1))
+                    return True
+    return False
+
+
+@kind("a sample that breaks a claim", "claims")
+def _sample(copy: Copy, case: Case) -> bool:
+    samples = [sample for sample in case.run.events["sample"] if sample["server"]][-1:]
+    for sample in samples if any("samples" in claim.tables for claim in case.claims) else ():
+        original, changes = dict(sample), dict.fromkeys(("rss_bytes", "swap_bytes", "accelerator_bytes"), 10**15)
+        sample |= changes
+        broken = _breaks(case)
+        sample.clear()
+        sample |= original
+        copy.edit_event(original, **changes)
+        return broken
+    return False

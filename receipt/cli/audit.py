@@ -1,0 +1,29 @@
+import sys
+from typing import Any
+
+import click
+
+import receipt
+from receipt.cli.shared import audit_options, print_lines
+
+
+@click.command("audit")
+@audit_options
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def command(bundle: str, as_json: bool, **options: Any) -> None:
+    """Give a bundle's verdict and its reasons.
+
+    BUNDLE is a folder or a zip. Exits 0 for pass, 1 for fail, 3 for rejected and 4 for inconclusive.
+
+    \b
+    Examples:
+      receipt audit bundle/
+      receipt audit bundle.zip --signer github:octocat --policy receipt.toml
+    """
+    import json
+
+    from receipt.report import terminal
+
+    audit = receipt.audit(bundle, **options)
+    print_lines([json.dumps(audit.to_json())] if as_json else terminal.render(audit))
+    sys.exit(audit.exit_code)

@@ -1,0 +1,27 @@
+import sys
+from pathlib import Path
+
+import click
+
+from receipt.cli.shared import print_lines
+
+
+@click.command("diff")
+@click.argument("a", type=click.Path(path_type=Path))
+@click.argument("b", type=click.Path(path_type=Path))
+def command(a: Path, b: Path) -> None:
+    """Say what differs between two runs: pins, replies, timings.
+
+    Exits 0 if the requests that they share got the same replies, 1 if not, and 4 if they share none.
+
+    \b
+    Examples:
+      receipt diff author.zip my-replay/
+    """
+    from receipt.auditors.audit import open_case
+    from receipt.report import diff
+
+    first, second = open_case(a), open_case(b)
+    replies = diff.compare_replies(first, second)
+    print_lines(diff.render(first, second, replies))
+    sys.exit(replies.exit_code)

@@ -1,0 +1,57 @@
+import sys
+from pathlib import Path
+
+import click
+
+
+@click.command("replay")
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option("--upstream", required=True, metavar="URL", help="Your server. No address is ever taken from the bundle.")
+@click.option("-o", "--output", required=True, metavar="PATH", help="The bundle to make.")
+@click.option("--cold", is_flag=True, help="One at a time, each without the cache, to make references.")
+@click.option("--mode", metavar="NAME", help="Only this mode's requests.")
+@click.option("--model", metavar="NAME", help="Another model name. Requests then don't pair with the first bundle's.")
+@click.option("--log", multiple=True, metavar="GLOB", help="The server's log files.")
+@click.option("--key", metavar="FILE", help="The SSH key that signs.  [default: receipt's own]")
+@click.option("--api-key-env", default="OPENAI_API_KEY", show_default=True, metavar="NAME", help="Holds the API key.")
+def command(
+    bundle: Path,
+    upstream: str,
+    output: str,
+    cold: bool,
+    mode: str | None,
+    model: str | None,
+    log: tuple[str, ...],
+    key: str | None,
+    api_key_env: str,
+) -> None:
+    """Send a bundle's requests to your own server, and record that.
+
+    \b
+    Examples:
+      receipt replay author.zip --upstream http://127.0.0.1:8080 -o mine
+      receipt replay bundle/ --upstream http://127.0.0.1:8080 --cold -o cold
+    """
+    import json
+    import os
+
+    from receipt.auditors.audit import open_case
+    from receipt.auditors.policy import Policy
+    from receipt.capture.addresses import parse_url
+    from receipt.capture.options import Options
+    from receipt.capture.scrapes import is_up
+    from receipt.cli.recording import record
+    from receipt.probes.replay import selection
+    from receipt.schemas.errors import ReceiptError
+
+    run = open_case(bundle, Policy()).run
+    selection(run, mode, cold)
+    if not is_up(parse_url(upstream), set()):
+        raise ReceiptError(f"Nothing answers at {upstream}.", "Start the server first.")
+    settings = {"bundle": str(bundle), "mode": mode, "cold": cold, "model": model, "api_key_env": api_key_env}
+    sender = [sys.executable, "-P", "-m", "receipt.probes.replay", json.dumps(settings)]
+    has_key = api_key_env if os.environ.get(api_key_env) else None
+    options = Options(
+        sender, output, [upstream], log=list(log), key=key, api_key_env=has_key, replay_of=run.bundle.identity
+    )
+    sys.exit(record(options))

@@ -1,0 +1,83 @@
+"""The server that is being probed or replayed to: what it is, and how to make it answer cold."""
+
+import secrets
+import time
+from contextlib import suppress
+from typing import Any
+
+import httpx
+
+from receipt.capture.addresses import api_root, parse_url
+from receipt.schemas.engines import recognise
+from receipt.schemas.errors import ReceiptError
+
+FLUSH_TRIES, FLUSH_WAIT_S = 10, 0.5
+NOT_OFFERED = (403, 404, 405, 501)
+
+
+class ProbeError(ReceiptError):
+    """The server can't be probed."""
+
+    exit_code = 1
+
+
+class Target:
+    def __init__(self, url: str, api_key: str | None, model: str | None, timeout_s: float) -> None:
+        parse_url(url)
+        # A new connection each time: llama-server closes kept-alive ones without saying so.
+        self.http = httpx.Client(
+            base_url=api_root(url),
+            headers={"Authorization": f"Bearer {api_key}", "x-api-key": api_key} if api_key else {},
+            timeout=timeout_s,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
+        )
+        try:
+            listing = self.http.get("/v1/models")
+        except httpx.HTTPError as error:
+            raise ProbeError(f"Can't reach {url}: {error or type(error).__name__}.", "Is the server running?") from None
+        if listing.status_code in (401, 403):
+            raise ProbeError(
+                f"{url} wants an API key.", "Export it as OPENAI_API_KEY, or name its variable with --api-key-env."
+            )
+        self.engine = recognise(server_header=listing.headers.get("server", ""), reply=listing.text)
+        self.model = model or "default"
+        with suppress(ValueError, LookupError, TypeError):
+            self.model = model or listing.json()["data"][0]["id"]
+        self._can_flush = self.engine.flush is not None
+
+    def post_json(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        """Empty unless the route exists and answers with an object."""
+        with suppress(httpx.HTTPError, ValueError):
+            reply = self.http.post(path, json=body)
+            if reply.is_success and isinstance(answer := reply.json(), dict):
+                return answer
+        return {}
+
+    def flush(self, model: str | None = None) -> bool:
+        """False if the server has no flush. One that is busy is asked again."""
+        flush = self.engine.flush
+        if not (flush and self._can_flush):
+            return False
+        body = {"model": model or self.model, **flush.body} if flush.body else {}
+        for _ in range(FLUSH_TRIES):
+            try:
+                reply = self.http.request(flush.methods[0], flush.path, json=body)
+            except httpx.HTTPError as error:
+                raise ProbeError(
+                    f"The flush got no answer: {error or type(error).__name__}.", "See the server's log."
+                ) from None
+            if flush.succeeded(reply.status_code, reply.text):
+                time.sleep(flush.settle_s)
+                return True
+            if reply.status_code in NOT_OFFERED:
+                self._can_flush = False
+                return False
+            time.sleep(FLUSH_WAIT_S)
+        raise ProbeError(f"The server won't flush: {reply.status_code} {reply.text[:200]}", "Is someone else using it?")
+
+    def cold_switch(self, path: str) -> dict[str, Any]:
+        """Request fields that keep one request from the cache; empty if the engine has none."""
+        engine = self.engine
+        if path.endswith(tuple(engine.cold_request_ignored_on)):
+            return {}
+        return engine.cold_request or ({engine.salt_field: secrets.token_hex(8)} if engine.salt_field else {})

@@ -1,0 +1,1 @@
+"""What a reviewer reads: the terminal, Markdown and HTML."""

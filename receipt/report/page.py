@@ -1,0 +1,55 @@
+"""The report as one HTML page that fetches nothing and runs no script."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from receipt.auditors.case import Case, sentence, titled
+from receipt.auditors.evidence import LOCATED
+from receipt.report import charts, summary
+from receipt.report.sections import Report
+from receipt.schemas.errors import printable
+
+CONTEXT_CHARACTERS = 600
+
+
+def _visible(value: object) -> object:
+    """Escaping leaves direction overrides and other invisible characters, which can disguise text."""
+    return printable(value, keep="\n\t") if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _side_by_side(case: Case) -> Iterator[dict[str, Any]]:
+    for both, divergence in list(case.divergences.items())[:LOCATED]:
+        at, start = divergence.position, max(0, divergence.position - CONTEXT_CHARACTERS)
+        sides = [
+            {
+                "name": sentence(titled(generation)),
+                "same": "…" * bool(start) + text[start:at],
+                "rest": text[at : at + CONTEXT_CHARACTERS],
+            }
+            for generation, text in zip(both, divergence.texts, strict=True)
+        ]
+        control = "A negative control, which is meant to diverge. " * (both[1].role == "negative_control")
+        yield {"caption": control + divergence.describe("left", "right"), "sides": sides}
+
+
+def render(report: Report) -> str:
+    case = report.audit.case
+    templates = Environment(
+        loader=PackageLoader("receipt.report", "."),
+        autoescape=True,
+        finalize=_visible,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return templates.get_template("page.html.j2").render(
+        report=report,
+        verdict=report.audit.verdict,
+        headline=summary.headline(report.audit),
+        charts=charts.Charts(case) if case else None,
+        width=charts.WIDTH,
+        divergences=list(_side_by_side(case)) if case else [],
+    )

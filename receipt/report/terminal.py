@@ -1,0 +1,81 @@
+"""An audit in one screen."""
+
+import os
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+import click
+
+from receipt.auditors.audit import Audit
+from receipt.auditors.findings import counted, shortened
+from receipt.report import summary
+from receipt.schemas.errors import printable
+
+COLOURS = {"pass": "green", "fail": "red", "rejected": "magenta", "inconclusive": "yellow", "warning": "yellow"}
+LABEL_WIDTH = 13
+MOST_FINDINGS, MOST_TIMINGS, MOST_LINES = 6, 12, 4
+
+
+def coloured(text: str, level: str) -> str:
+    """Click removes the colour again where the output isn't a terminal."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, fg=COLOURS[level], bold=True)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], widest: int = 100) -> str:
+    from tabulate import tabulate
+
+    cells = [[shortened(printable("" if cell is None else str(cell)), widest) for cell in row] for row in rows]
+    return tabulate(cells, [printable(column) for column in columns], disable_numparse=True)
+
+
+def _entry(label: str, texts: Iterable[str], level: str | None = None) -> Iterator[str]:
+    width = max(60, min(shutil.get_terminal_size((120, 24)).columns, 120)) - LABEL_WIDTH
+    for text in texts:
+        for line in textwrap.wrap(
+            printable(shortened(text, 2000)), width, break_on_hyphens=False, break_long_words=False
+        ):
+            yield (coloured(label, level) if level and label else label) + " " * (LABEL_WIDTH - len(label)) + line
+            label = ""
+
+
+def _first(texts: Iterable[str], most: int) -> list[str]:
+    texts = list(texts)
+    return (
+        texts if len(texts) <= most + 1 else [*texts[:most], f"… and {len(texts) - most:,} more in `receipt report`."]
+    )
+
+
+def render(audit: Audit) -> Iterator[str]:
+    case = audit.case
+    yield from _entry(audit.verdict.upper(), [summary.headline(audit)], audit.verdict)
+    yield ""
+    intact = f"; intact, {counted(len(case.run.bundle.files), 'file')}" if case else ""
+    yield from _entry("Bundle", [f"{audit.bundle or 'unreadable'}{intact}"])
+    yield from _entry("Signer", [summary.signer(audit)])
+    if case:
+        yield from _entry("Policy", [summary.policy(audit)])
+        yield from _entry("References", [case.outside.bundle.identity] if case.outside else [])
+        yield from _entry("Engine", [summary.engines(case)])
+        yield from _entry("Strength", [summary.strength(audit)])
+        claims = (f"{claim.name}: {claim.measured}" for claim in case.claims if claim.result == "holds")
+        yield from _entry("Holds", _first(claims, MOST_LINES))
+        yield from _entry("Reuse", _first(summary.reuse_stops(case), MOST_LINES))
+        yield from _entry("Not checked", _first(summary.not_checked(audit, case), MOST_LINES))
+        if (timings := summary.timings(case, rates=False)) and audit.verdict == "pass":
+            rows = timings.rows if len(timings.rows) <= MOST_TIMINGS else [row for row in timings.rows if row[-1]]
+            yield from ("", table(timings.columns, rows[:MOST_TIMINGS]))
+            if hidden := len(timings.rows) - len(rows[:MOST_TIMINGS]):
+                yield f"… and {hidden:,} more rows in `receipt report`."
+    if audit.findings:
+        yield ""
+    # One of each check first, so that twenty divergences don't hide another kind of fault.
+    leading = list({(finding.check, finding.level): finding for finding in reversed(audit.findings)}.values())
+    extra = [finding for finding in audit.findings if finding not in leading][
+        : max(0, MOST_FINDINGS - len(leading) - 3)
+    ]
+    shown = [finding for finding in audit.findings if finding in leading or finding in extra]
+    for finding in shown:
+        yield from _entry(finding.level, [f"{finding.check}: {finding.message}"], finding.level)
+    if hidden := len(audit.findings) - len(shown):
+        yield f"… and {counted(hidden, 'more finding')} in --json or `receipt report`."
