@@ -1,0 +1,69 @@
+PYTHON ?= python3
+MODEL ?= $(CURDIR)/.engines/smollm2-135m-q8_0.gguf
+BIN := $(CURDIR)/.venv/bin
+CONDA := $(CURDIR)/.engines/conda
+export MODEL
+export PATH := $(BIN):$(PATH):$(CONDA)/bin
+INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --editable
+RECEIPT := "$(BIN)/receipt"
+
+.PHONY: test lint demo demo-llama scenarios bench fuzz model llama-server
+
+test: lint
+	"$(BIN)/pytest" -n 2 --dist worksteal
+
+lint: .venv/dev.installed
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy" -p receipt
+	"$(BIN)/mypy" examples/simulator action
+	"$(BIN)/lint-imports"
+
+demo: .venv/installed
+	rm -rf out/demo out/demo.journal out/tampered
+	$(RECEIPT) record -o out/demo -- examples/simulator/run_suite.sh
+	$(RECEIPT) audit out/demo
+	cp -R out/demo out/tampered && echo "all is well" >> out/tampered/logs/serve-on.log
+	$(RECEIPT) audit out/tampered; test $$? = 3
+
+demo-llama: .venv/installed llama-server model
+	rm -rf out/llama out/llama.journal
+	$(RECEIPT) record -o out/llama -- examples/llama-cpp/run_suite.sh
+	$(RECEIPT) audit out/llama
+
+scenarios: .venv/installed
+	rm -rf out/scenarios
+	set -e; for name in admission cold-means-cold rewind sinks agents; do \
+	    (cd examples/$$name && receipt record -o ../../out/scenarios/$$name -- ./run_suite.sh); \
+	    receipt audit out/scenarios/$$name; \
+	    receipt report out/scenarios/$$name -o out/scenarios/$$name.md; \
+	done
+
+bench: .venv/dev.installed .venv/peers/installed llama-server model
+	"$(BIN)/python" -m tests.bench $(ONLY)
+
+fuzz: .venv/fuzz.installed
+	"$(BIN)/python" -m tests.fuzz
+
+llama-server:
+	@command -v llama-server >/dev/null || examples/llama-cpp/install.sh "$(CONDA)" \
+	    "$$(test "$$(uname)" = Linux && echo 'llama.cpp=*=cpu*' || echo llama.cpp)"
+
+model:
+	@test -f "$(MODEL)" || { $(MAKE) .venv/model.installed && "$(BIN)/python" examples/llama-cpp/convert.py "$(MODEL)"; }
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: set PYTHON.")'
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(INSTALL) .
+	touch $@
+
+.venv/%.installed: .venv/installed
+	$(INSTALL) '.[$*]'
+	touch $@
+
+# Apart, because mitmproxy pins libraries that we use too.
+.venv/peers/installed: .venv/installed
+	"$(BIN)/python" -m venv .venv/peers
+	.venv/peers/bin/pip install --quiet mitmproxy in-toto
+	touch $@

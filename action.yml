@@ -1,0 +1,34 @@
+name: Audit receipts
+description: Audits the bundles in a pull request against its author's SSH keys and the base branch's policy.
+inputs:
+  bundles:
+    description: Globs, one to a line. A changed zip or bundle folder that matches is audited.
+    default: receipts/*
+  policy:
+    description: The policy's path in the base branch.
+    default: receipt.toml
+  required:
+    description: Whether a pull request without a bundle fails.
+    default: "false"
+  token:
+    description: For GitHub's rate limit on reading public keys.
+    default: ${{ github.token }}
+runs:
+  using: composite
+  steps:
+    # Isolated mode, so that no module in the pull request's checkout can be imported.
+    - name: Install receipt
+      shell: bash
+      working-directory: ${{ github.action_path }}
+      run: |
+        python3 -I -m venv "$RUNNER_TEMP/receipt"
+        "$RUNNER_TEMP/receipt/bin/python" -I -m pip install --quiet --constraint constraints.txt .
+    - name: Audit
+      shell: bash
+      env:
+        RECEIPT_BUNDLES: ${{ inputs.bundles }}
+        RECEIPT_POLICY: ${{ inputs.policy }}
+        RECEIPT_REQUIRED: ${{ inputs.required }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: |
+        "$RUNNER_TEMP/receipt/bin/python" -I "$GITHUB_ACTION_PATH/action/audit_pull_request.py"
