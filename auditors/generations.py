@@ -72,6 +72,7 @@ class Generation:
     trace: str | None = None  # a workload that encloses several, and is timed as well
     trial: int | str | None = None
     live: int = 1
+    overtaken: bool = False  # another began before it ended, and may have been served first
     after_flush: int | None = None  # the id of the flush that it was the first to follow
     prefix_from: int | None = None
     shared_share: float = 0.0

@@ -11,6 +11,7 @@ from receipt.auditors.text import shared_length
 
 TEMPLATE_TOKENS = 64  # what a chat template may add to the recorded text
 STOPPED_AFTER_MISSES = 3
+SIMILAR_LENGTH = 0.9
 
 
 class Stop(NamedTuple):
@@ -28,6 +29,7 @@ def trace_prefixes(run: Run) -> None:
     for server in run.servers.values():
         seen: list[bytes] = []  # sorted, so that the longest shared opening is a neighbour's
         latest: dict[bytes, Generation] = {}
+        twins: dict[bytes, int] = {}
         for generation in server.generations:
             opening = generation.opening
             place = bisect_left(seen, opening)
@@ -36,15 +38,15 @@ def trace_prefixes(run: Run) -> None:
                 for other in seen[max(0, place - 1) : place + 1]
             ]
             landmarks, source = max(shared, key=lambda pair: (pair[0], pair[1].id), default=(0, None))
-            if source and source.prompt_digest == generation.prompt_digest:
-                generation.prefix_from, generation.shared_share = source.id, 1.0
+            if generation.prompt_digest in twins:
+                generation.prefix_from, generation.shared_share = twins[generation.prompt_digest], 1.0
             elif source and landmarks:
                 generation.prefix_from = source.id
                 generation.shared_share = round(LANDMARKS[landmarks - 1] / generation.prompt_bytes, 3)
             if generation.status == 200 or generation.outcome == "cancelled":
                 if opening not in latest:
                     insort(seen, opening)
-                latest[opening] = generation
+                latest[opening], twins[generation.prompt_digest] = generation, generation.id
 
 
 def mark_flushes(run: Run) -> None:
@@ -63,7 +65,7 @@ def unexplained_hits(run: Run, hit_share: float) -> list[Generation]:
         g
         for g in run.generations
         if (g.cached_share or 0) >= hit_share
-        and g.live == 1  # else a request that started later may have been served first
+        and not g.overtaken
         and (g.cached_tokens or 0) / 2
         > g.shared_share * (g.prompt_tokens or 0) + completions.get(g.prefix_from or 0, 0) + TEMPLATE_TOKENS
     ]
@@ -90,5 +92,8 @@ def stops(run: Run, hit_share: float) -> Iterator[Stop]:
             repeats[g.block].append(g)
     for block, generations in repeats.items():
         hits = [index for index, g in enumerate(generations) if (g.cached_share or 0) >= hit_share]
-        if hits and len(missed := generations[hits[-1] + 1 :]) >= STOPPED_AFTER_MISSES:
+        # An engine may never cache prompts below some length, so shorter ones than ever hit show nothing.
+        shortest = SIMILAR_LENGTH * min((generations[index].prompt_tokens or 0 for index in hits), default=0)
+        missed = [g for g in generations[hits[-1] + 1 :] if (g.prompt_tokens or 0) >= shortest] if hits else []
+        if len(missed) >= STOPPED_AFTER_MISSES:
             yield Stop(block, missed[0].mode, generations[hits[-1]].id, missed[0].id, len(missed))

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from receipt.auditors.consistency import check_manifest, checked_events, checked_exchanges
@@ -196,6 +197,8 @@ class Run:
             ends = sorted(generation.end_s for generation in server.generations)
             for started, generation in enumerate(server.generations, start=1):
                 generation.live = max(1, started - bisect_right(ends, generation.start_s))
+            for generation, following in pairwise(server.generations):
+                generation.overtaken = following.start_s < generation.end_s
 
     @cached_property
     def _blocks_in_time(self) -> list[Block]:
@@ -211,7 +214,8 @@ class Run:
         return self.servers[generation.server].engine if generation.server else UNKNOWN
 
     def models_of(self, generation: Generation) -> frozenset[str]:
-        return self.servers[generation.server].models if generation.server else frozenset()
+        server = generation.server or self.blocks[generation.block - 1].server  # a refused request reached none
+        return self.servers[server].models if server else frozenset()
 
     def exchanges(self, ids: Collection[int] | None = None) -> Iterator[Exchange]:
         if ids is None or ids:

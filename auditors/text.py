@@ -58,7 +58,10 @@ def strict_json(data: bytes) -> Any:
     """For the bundle's own records, which must mean the same to every reader. Raises ValueError."""
     check_size(data)
     try:
-        return _STRICT.decode(data.decode())
+        value = _STRICT.decode(data.decode())
+        if b"\\ud" in data or b"\\uD" in data:
+            orjson.loads(data)  # which refuses half a character
+        return value
     except RecursionError:
         raise ValueError(f"it is nested past the limit NESTING of {limits.NESTING}") from None
 

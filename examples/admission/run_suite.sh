@@ -16,7 +16,7 @@ block() { # mode, build, the server's options, the mode's role
         --server "python3 builds/$2.py --port $PORT ${3-}" -- sh -c "$workloads"
 }
 
-receipt step build -- python3 -c 'import ast, sys; [ast.parse(open(f).read()) for f in sys.argv[1:]]' builds/*.py
+receipt step build -- python3 -m compileall -q ../simulator builds
 receipt step unit-tests -- python3 ../sinks/check.py ../sinks/sinks_and_window.py
 
 block off base "--cache off" --reference

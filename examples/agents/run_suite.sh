@@ -13,7 +13,7 @@ block() { # mode, the server's options, the mode's role
         --server "python3 ../simulator --port $PORT --entries 64 $2" -- sh -c "$workloads"
 }
 
-receipt step build -- python3 ../simulator --help
+receipt step build -- python3 -m compileall -q ../simulator
 receipt step unit-tests -- python3 ../sinks/check.py ../sinks/sinks_and_window.py
 block off "--cache off" --reference
 block patched "${FAULT:+--fault $FAULT}"

@@ -14,7 +14,7 @@ GITHUB_CHARACTERS = 65_536
 SHAPES = ((300, 1000), (100, 600), (40, 400), (15, 300), (6, 160), (2, 40))
 MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
 # GitHub finds mentions, references, links and emoji after undoing escapes, so an invisible joiner breaks each.
-LIVE = re.compile(r"[@#]|:(?=//|[\w+-]+:)|www(?=\.)|GH(?=-\d)", re.IGNORECASE)
+LIVE = re.compile(r"[@#]|:(?=//)|(?<!\d):(?=[\w+-]+:)|www(?=\.)|GH(?=-\d)", re.IGNORECASE)
 ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 
 import click
 
@@ -63,7 +64,13 @@ def render(audit: Audit) -> Iterator[str]:
         yield from _entry("Reuse", _first(summary.reuse_stops(case), MOST_LINES))
         yield from _entry("Not checked", _first(summary.not_checked(audit, case), MOST_LINES))
         if (timings := summary.timings(case, rates=False)) and audit.verdict == "pass":
-            rows = timings.rows if len(timings.rows) <= MOST_TIMINGS else [row for row in timings.rows if row[-1]]
+            rows = timings.rows
+            if len(rows) > MOST_TIMINGS:  # the changes are what a reviewer came for
+                changed = (
+                    t.change in ("faster", "slower") and case.run.labels.role(t.mode) == "candidate"
+                    for t in case.timings
+                )
+                rows = list(compress(rows, changed)) or rows
             yield from ("", table(timings.columns, rows[:MOST_TIMINGS]))
             if hidden := len(timings.rows) - len(rows[:MOST_TIMINGS]):
                 yield f"… and {hidden:,} more rows in `receipt report`."

@@ -1,0 +1,169 @@
+from pathlib import Path
+
+import pytest
+
+from receipt.auditors.counters import series
+from receipt.report import summary
+from receipt.schemas.engines import recognise
+from tests.drafts import PROMPT, Draft, claim, found, whole
+
+CAPTURES = Path(__file__).with_name("captures")
+SILENT = whole(cached=None)
+SLOT = 'level=DEBUG msg="loading cache slot" id=0 cache=0 prompt={} used={} remaining=1\n'
+
+
+def counts(draft):
+    return [(row["cached_tokens"], row["cached_source"]) for row in draft.rows()]
+
+
+def vllm_counters(draft, queries, hits):
+    draft.scrape(vllm__prefix_cache_queries_total=queries, vllm__prefix_cache_hits_total=hits)
+
+
+def test_counters_give_the_count_of_a_request_that_was_alone():
+    draft = Draft("vLLM")
+    vllm_counters(draft, 0, 0)
+    for queries, hits in ((1000, 0), (2000, 960)):
+        draft.ask(SILENT)
+        vllm_counters(draft, queries, hits)
+    assert counts(draft) == [(0, "counters"), (960, "counters")]
+    assert draft.audit().verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("requests", "queries", "hits"),
+    [(2, 2000, 960), (1, 3000, 960), (1, 1000, -5)],
+    ids=["two between", "a stranger", "a restart"],
+)
+def test_counters_that_may_belong_to_another_request_are_not_used(requests, queries, hits):
+    draft = Draft("vLLM")
+    vllm_counters(draft, 0, 10)
+    for _ in range(requests):
+        draft.ask(SILENT)
+    vllm_counters(draft, queries, 10 + hits)
+    assert counts(draft) == [(None, None)] * requests
+
+
+def test_the_suites_own_scrapes_count_and_sglangs_absent_series_is_zero():
+    draft = Draft("SGLang")
+    for total in (0, 1000):
+        if total:
+            draft.ask(SILENT)
+        draft.exchange("/metrics", "", f'sglang:prompt_tokens_total{{is_streaming="false"}} {total}\n', method="GET")
+    assert counts(draft) == [(0, "counters")]
+
+
+def test_the_prometheus_format_and_its_traps():
+    body = '# TYPE a:b_total counter\na:b_total{x="1, } #",y="",} 1.5e+03 1700000000\nbroken{\na:b_created 5\n'
+    assert list(series(body)) == [("a:b_total", (("x", "1, } #"),), 1500.0), ("a:b_created", (), 5.0)]
+    assert ("llamacpp:prompt_tokens_total", (), 124.0) in series((CAPTURES / "llama-metrics.resp").read_text())
+
+
+def test_ollamas_real_debug_log_gives_the_counts():
+    draft = Draft("Ollama")
+    for prompt in (147, 146, 146):
+        draft.ask(whole(cached=None, prompt=prompt))
+    draft.log((CAPTURES / "ollama-log-debug.txt").read_text(), after_s=0)
+    assert counts(draft) == [(0, "log"), (133, "log"), (145, "log")]
+
+
+@pytest.mark.parametrize(
+    ("engine", "line"),
+    [
+        ("ds4", "1225 10:00:00 ds4-server: chat ctx=16000..16377:377 TOOLS prompt start"),
+        ("NInfer", "[req 4] done finish=stop prompt=16377 gen=7 cache=16000 ttft=9ms"),
+        ("NInfer", "req#4 done | chat | stop | prompt 16,377 | output 7 | cache 16,000 (97.7%) | TTFT 9ms"),
+        ("NInfer", '{"event":"request_done","result":{"prefix_cache_hit_tokens":16000,"prompt_tokens":16377}}'),
+        ("TensorFold", "[tensorfold] done chatcmpl-1 prompt=16377 cached=16000 thinking=False"),
+        ("LM Studio", "Cache reuse summary: 16000/16377 of prompt (97.7%), 16000 prefix, 0 non-prefix"),
+    ],
+)
+def test_each_engines_log_line(engine, line):
+    draft = Draft(engine)
+    draft.ask(whole(cached=None, prompt=16377))
+    draft.log(line + "\n")
+    assert counts(draft) == [(16000, "log")]
+
+
+def test_log_lines_that_may_belong_to_another_request_are_not_used():
+    together, stranger, earlier = Draft("Ollama"), Draft("Ollama"), Draft("Ollama")
+    for start in (1.0, 1.01):
+        together.ask(SILENT, start=start)
+    stranger.ask(SILENT)
+    for draft in (together, stranger):
+        draft.log(SLOT.format(1000, 0) + SLOT.format(1000, 999), after_s=0)
+    earlier.log(SLOT.format(1000, 999))
+    earlier.ask(SILENT)
+    assert {count for draft in (together, stranger, earlier) for count in counts(draft)} == {(None, None)}
+
+
+@pytest.mark.parametrize(
+    ("engine", "first"), [("vLLM", (0, "omitted")), ("SGLang", (0, "omitted")), (None, (None, None))]
+)
+def test_absent_means_zero_once_such_an_engine_has_reported_a_hit(engine, first):
+    draft = Draft(engine)
+    draft.ask(SILENT)
+    draft.ask(cached=999)
+    assert counts(draft) == [first, (999, "reply")]
+
+
+@pytest.mark.parametrize(
+    ("flag", "reasons"), [("--no-enable-prefix-caching", []), ("--seed", ["inconclusive:coldness"])]
+)
+def test_absent_means_zero_where_the_settings_show_the_cache_off(flag, reasons):
+    draft = Draft().server("vLLM", command=["vllm", "serve", flag]).off()
+    draft.ask(SILENT)
+    draft.server("vLLM").on().ask(cached=0)
+    draft.ask(cached=999)
+    assert found(draft.audit()) == reasons
+
+
+def test_sglangs_zero_beside_image_tokens_was_never_measured():
+    draft, reply = Draft("SGLang"), whole()
+    reply["usage"]["prompt_tokens_details"]["image_tokens"] = 256
+    draft.ask(reply)
+    assert counts(draft) == [(None, None)]
+
+
+@pytest.mark.parametrize(
+    ("signs", "name"),
+    [
+        ({"server_header": "llama.cpp"}, "llama.cpp"),
+        ({"reply": '{"system_fingerprint":"fp_ollama"}'}, "Ollama"),
+        ({"reply": '{"system_fingerprint":"vllm-0.35.0-1a2b3c4d"}'}, "vLLM"),
+        ({"reply": '{"owned_by":"sglang"}', "command": "ollama serve"}, "SGLang"),
+        ({"reply": '{"owned_by":"ds4.c"}'}, "ds4"),
+        ({"reply": '{"owned_by":"ninfer","timings":{}}'}, "NInfer"),
+        ({"reply": '{"tensorfold":{"token_sha":"x"}}'}, "TensorFold"),
+        ({"reply": '{"system_fingerprint":"0.32.2-0.31.0-macOS-15.1-arm64-applegpu_g16s"}'}, "mlx-lm"),
+        ({"command": "/usr/bin/python3 /opt/bin/trtllm-serve model"}, "TensorRT-LLM"),
+        ({"reply": '{"timings":{},"content":"say \\"owned_by\\":\\"vllm\\""}'}, "unknown"),
+    ],
+)
+def test_recognition(signs, name):
+    assert recognise(**signs).name == name
+
+
+def test_reuse_that_stops_and_never_returns():
+    draft = Draft()
+    for number in range(8):
+        draft.ask(prompt=f"{number} {PROMPT}")
+        draft.ask(prompt=f"{number} {PROMPT}", cached=999 if number < 4 else 0)
+    audit = draft.audit()
+    assert (audit.verdict, audit.to_json()["reuse_stops"]) == (
+        "pass",
+        [{"block": 1, "mode": None, "last_hit": 8, "first_miss": 10, "misses": 4}],
+    )
+    assert found(draft.audit(claim("SELECT cached_tokens FROM generations WHERE shared_share = 1", at_least=900))) == [
+        "fail:claims"
+    ]
+
+
+def test_a_cold_benchmark_whose_cases_share_an_opening():
+    draft = Draft()
+    draft.ask(prompt=PROMPT * 10 + "first " * 400)
+    draft.ask(prompt="Unrelated " * 400)
+    draft.ask(prompt=PROMPT * 10 + "other " * 400, cached=490)
+    last = draft.rows()[2]
+    assert (last["prefix_from"], last["shared_share"]) == (1, pytest.approx(0.5, abs=0.03))
+    assert "3 from 1 (490 of 1,000 tokens)" in summary.reuse(draft.audit().case).lines[0]

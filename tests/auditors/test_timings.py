@@ -1,0 +1,82 @@
+import pytest
+
+from receipt.report.summary import change
+from tests.drafts import PROMPT, Draft, whole
+
+
+def timed(**modes):
+    draft = Draft()
+    for mode, times in modes.items():
+        draft.mark(mode)
+        for wall in times:
+            draft.mark(workload="w").ask(wall=wall)
+    return draft
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "reduction", "verdict"),
+    [
+        (8.976, 3.834, 57.29, "faster"),
+        (10.340, 5.119, 50.49, "faster"),
+        (9.861, 2.272, 76.96, "faster"),
+        (37.194, 37.237, -0.12, "no change"),
+    ],
+)
+def test_the_published_medians_give_the_published_percentages(before, after, reduction, verdict):
+    draft = timed(other=[1], base=[before - 0.001, before, before + 0.002], new=[after - 0.002, after, after + 0.001])
+    timing = draft.audit('[timings]\nbaseline = "base"').case.timings[2]
+    assert (timing.median_s, timing.reduction_pct, timing.change, timing.trials) == (after, reduction, verdict, 3)
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "said"),
+    [
+        ([1, 2, 3], [0.9, 1.8, 2.7], "no change (10.00% less)"),
+        ([1] * 6, [2] * 6, "100.00% more"),
+        ([2], [1], "too few trials (50.00% less)"),
+    ],
+)
+def test_a_difference_within_the_noise_is_no_change(base, new, said):
+    assert change(timed(base=base, new=new).audit().case.timings[1]) == said
+
+
+def test_a_faster_mode_that_was_sent_other_requests_says_so():
+    draft = timed(base=[2, 2]).mark("new")
+    for _ in range(2):
+        draft.mark(workload="w").ask(prompt="Short", wall=1)
+    assert change(draft.audit().case.timings[1]) == "50.00% less, other requests"
+
+
+def test_a_trial_runs_from_its_first_request_to_its_last_reply():
+    draft = Draft().mark("on", workload="w")
+    draft.ask(start=1, wall=5)
+    draft.ask(start=2, wall=1)
+    draft.mark(workload="w").ask(wall=1)
+    draft.ask({"error": "boom"}, status=500)
+    case = draft.audit().case
+    assert [(trial.trial, trial.wall_s, trial.timed) for trial in case.trials] == [(1, 5, True), (2, 1.11, False)]
+    assert [timing.trials for timing in case.timings] == [1]
+
+
+def test_one_warmed_request_in_a_hundred_shows_in_the_cached_share():
+    draft = Draft().mark("cold", workload="w")
+    for number in range(100):
+        draft.ask(whole(cached=1000 * (number == 41)), f"{number} {PROMPT}")
+    case = draft.audit().case
+    assert (case.timings[0].cached_share, [hit.id for hit in case.hits]) == (0.01, [42])
+
+
+def test_blocks_and_labels():
+    draft = Draft()
+    for mode in ("off", "on", "on", "off"):
+        draft.mark(mode, "reference" if not draft.exchanges else None).server().ask()
+    draft.server().ask(labels={"Workload": "w", "Trial": 3})
+    draft.ask(labels={"Mode": "own", "Role": "negative-control"})
+    assert [(row["block"], row["mode"], row["role"], row["workload"], row["trial"]) for row in draft.rows()] == [
+        (1, "off", "reference", None, None),
+        (2, "on", "candidate", None, None),
+        (3, "on", "candidate", None, None),
+        (4, "off", "reference", None, None),
+        (5, "off", "reference", "w", 3),
+        (6, "own", "negative_control", None, None),
+    ]
