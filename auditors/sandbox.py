@@ -123,7 +123,8 @@ def _on_text(function: Callable[..., Any]) -> Callable[..., Any]:
 
 class Sandbox:
     def __init__(self) -> None:
-        self._db = sqlite3.connect(":memory:", cached_statements=0)  # the authorizer sees only fresh statements
+        # The authorizer sees only fresh statements, and any thread may collect us.
+        self._db = sqlite3.connect(":memory:", cached_statements=0, check_same_thread=False)
         weakref.finalize(self, self._db.close)
         self._db.execute("PRAGMA temp_store = MEMORY")
         self._db.execute(f"PRAGMA hard_heap_limit = {limits.SQLITE_HEAP_BYTES}")

@@ -15,6 +15,7 @@ from receipt.capture.addresses import parse_url
 from receipt.capture.journal import Journal
 from receipt.capture.watcher import Watcher
 from receipt.capture.ways import Changes, Relay
+from receipt.seal.secrets import process_secrets
 
 MAX_SOCKET_PATH = 100
 
@@ -22,8 +23,11 @@ MAX_SOCKET_PATH = 100
 class SuiteRequests:
     """Each public method is an action. The suite waits for it, so this is a quiet moment to scrape and hash."""
 
-    def __init__(self, journal: Journal, watcher: Watcher, relay: Relay, changes: Changes) -> None:
+    def __init__(
+        self, journal: Journal, watcher: Watcher, relay: Relay, changes: Changes, secret_variables: list[str]
+    ) -> None:
         self._journal, self._watcher, self._relay, self._changes = journal, watcher, relay, changes
+        self._secret_variables = secret_variables
         self._mode: str | None = None
         self._references: set[str] = set()
         self._trials: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
@@ -42,7 +46,11 @@ class SuiteRequests:
         """A number that no other probe in this run has used."""
         return {"number": next(self._trials[workload])}
 
-    def step_begin(self, name: str, command: list[str], expect_exit: int, files: list[str]) -> dict[str, Any]:
+    def step_begin(
+        self, name: str, command: list[str], expect_exit: int, files: list[str], environment: dict[str, str]
+    ) -> dict[str, Any]:
+        # The suite may have exported a secret that we have not seen, and the step may print it.
+        self._journal.note("secrets", values=process_secrets(command, environment, self._secret_variables))
         self._pin(files, name)
         log, live = self._live_log(f"step-{name}.log")
         self._journal.note("step_begin", name=name, command=command, expect_exit=expect_exit, log=log)

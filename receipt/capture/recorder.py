@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import pwd
 import shutil
 import socket
 import time
@@ -70,7 +71,9 @@ class Recorder:
         self._relay.start(journal, watcher.hear)
         ending.callback(self._relay.stop)
         changes = self._relay.variables(journal, options.hook)
-        path, stop_requests = serve_requests(SuiteRequests(journal, watcher, self._relay, changes))
+        path, stop_requests = serve_requests(
+            SuiteRequests(journal, watcher, self._relay, changes, options.secret_variables)
+        )
         ending.callback(stop_requests)
         changes[control.VARIABLE] = path
         watcher.start()
@@ -117,6 +120,8 @@ class Recorder:
         journal.note("identity", home=os.path.expanduser("~"), host=socket.gethostname())
         with suppress(OSError, KeyError):  # a container's user may have no name
             journal.note("identity", user=getpass.getuser())
+            account = pwd.getpwuid(os.getuid())  # the variables may name another
+            journal.note("identity", user=account.pw_name, home=account.pw_dir)
         journal.note("environment", environment=host.environment(options.env))
 
     def _pin_inputs(self, hasher: Hasher) -> None:

@@ -21,7 +21,14 @@ def run_step(
     name: str, command: Sequence[str], expect_exit: int, junit: Sequence[str], observations: str | None
 ) -> int:
     """The command's exit status."""
-    step = control.ask("step_begin", name=name, command=command, expect_exit=expect_exit, files=_named_files(command))
+    step = control.ask(
+        "step_begin",
+        name=name,
+        command=command,
+        expect_exit=expect_exit,
+        files=_named_files(command),
+        environment=dict(os.environ),
+    )
     with Signals() as signals:
         if step is None:
             require_program(command)

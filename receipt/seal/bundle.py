@@ -78,8 +78,8 @@ def _taught_redactor(journal: Path, notes: Notes, files: list[Path]) -> Redactor
         if not is_loopback(note["host"]):
             redactor.learn_identity(host=note["host"])
     redactor.learn_secrets(value for note in notes["secrets"] for value in note["values"])
-    commands = [*notes["step_begin"], *(process for note in notes["cleanup"] for process in note["survivors"])]
-    texts = [" ".join(note["command"]) for note in [*notes["start"], *commands]]
+    survivors = [process for note in notes["cleanup"] for process in note["survivors"]]
+    texts = [" ".join(note["command"]) for note in [*notes["start"], *survivors]]
     texts += [note["value"] for note in notes["pin"] if note["kind"] == "command"]
     for text in texts:
         redactor.learn_secrets(text_secrets(text))

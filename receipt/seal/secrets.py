@@ -18,7 +18,7 @@ SECRET_FLAG = re.compile(
 SECRET_HEADER = re.compile(r"authorization|cookie|key|token$|secret|password|credential|signature|auth$", re.IGNORECASE)
 SECRET_QUERY = re.compile(rf"([?&](?:[\w-]+[-_])?(?:{SECRET_WORD}|sig|signature)=)([^&#\s'\"]+)", re.IGNORECASE)
 URL_CREDENTIALS = re.compile(r"(://)([^/\s@:]*:[^/\s@]+)(?=@)")
-ASSIGNMENT = re.compile(r"(?<![\w-])([A-Za-z_]\w*)=['\"]?([^\s'\"]+)")
+ASSIGNMENT = re.compile(r"(?<![\w?&-])([A-Za-z_]\w*)=['\"]?([^\s'\"]+)")
 
 # What a log or an info route gives away by its own wording. Both `re` and RE2 read these.
 ANNOUNCED = (

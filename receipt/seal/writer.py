@@ -31,6 +31,7 @@ class Written(NamedTuple):
 def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> Written:
     count = size = longest = 0
     with zstd.ZstdFile(path, "w", options=COMPRESSION) as file:
+        file.write(b"")  # so that even no records make a frame that every tool reads
         for record in records:
             length = file.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
             count, size, longest = count + 1, size + length, max(longest, length)

@@ -12,7 +12,13 @@ TIPPED = [("The", -0.1, {"A": -3.0}), (" dog", -0.625, {" cat": -0.75}), (" ran"
 def test_an_exact_hit_passes_with_its_counts():
     audit = Draft().pair().audit()
     assert (audit.verdict, audit.findings, audit.strengths) == ("pass", [], {"text": 1})
-    assert {name: number for name, number in audit.counts.items() if number} == {"exchanges": 2, "generations": 2, "compared": 1, "exact": 1, "cache_hits": 1}
+    assert {name: number for name, number in audit.counts.items() if number} == {
+        "exchanges": 2,
+        "generations": 2,
+        "compared": 1,
+        "exact": 1,
+        "cache_hits": 1,
+    }
 
 
 def test_a_prompt_sent_twice_proves_something_with_no_labels():

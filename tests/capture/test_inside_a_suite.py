@@ -1,0 +1,137 @@
+"""`mark`, `step` and `serve`."""
+
+import hashlib
+import json
+
+import pytest
+
+from tests import support
+from tests.drafts import found
+from tests.recordings import curl, python, record
+from tests.servers import SIMULATOR, Scripted, listens
+
+
+def test_without_a_recorder_a_suite_still_runs(tmp_path):
+    port = support.free_port()
+    for gone in ({}, {"RECEIPT_CONTROL": str(tmp_path / "gone")}):
+        assert support.receipt("mark", "--mode", "off", "--reference", env=gone).returncode == 0
+        assert support.receipt("step", "s", "--", "echo", "hi", env=gone).stdout == "hi\n"
+    server = f"python3 {SIMULATOR} --port {port}"
+    done = support.receipt(
+        "serve",
+        "--mode",
+        "m",
+        "--url",
+        f"http://127.0.0.1:{port}",
+        "--server",
+        server,
+        "--",
+        "receipt",
+        "probe",
+        "dialog",
+        env={"TMPDIR": str(tmp_path)},
+    )
+    assert (done.returncode, listens(port), "done prompt=256" in next(tmp_path.glob("*.log")).read_text()) == (
+        0,
+        False,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [[], ["--reference"], ["--mode", ""], ["--mode", "m", "--reference", "--negative-control"]]
+)
+def test_a_mark_that_means_nothing(options):
+    assert support.receipt("mark", *options).returncode == 2
+
+
+def test_marks_label_what_follows(tmp_path):
+    with Scripted() as server:
+        ask = curl(server.url)
+        run = record(
+            tmp_path,
+            f"receipt mark --mode off --reference --workload größe\n{ask}receipt mark --mode on\n{ask}receipt mark"
+            f" --workload größe\n{ask}",
+        )
+    assert [(row["mode"], row["role"], row["block"], row["workload"], row["trial"]) for row in run.rows] == [
+        ("off", "reference", 1, "größe", 1),
+        ("on", "candidate", 2, "größe", 1),
+        ("on", "candidate", 2, "größe", 2),
+    ]
+
+
+@pytest.mark.parametrize(("status", "expect", "exits"), [(0, 0, 0), (3, 3, 0), (3, 0, 3), (0, 1, 1)])
+def test_a_steps_status(tmp_path, status, expect, exits):
+    run = record(tmp_path, f"receipt step unit --expect-exit {expect} -- sh -c 'echo out; exit {status}'", status=exits)
+    (step,) = run.events("step")
+    assert (step["exit_status"], run.log("step-unit.log"), run.done.stdout) == (status, b"out\n", "out\n")
+
+
+def test_a_step_pins_what_it_names_and_keeps_its_results(tmp_path):
+    rows = {"observations": [{"check": "c", "actual": 1, "expected": 1, "passed": True}], "passed": True}
+    python(
+        tmp_path, f"print('noise {{')\nprint({json.dumps(rows, indent=1)!r})\nopen('built', 'w').write('x')", "check.py"
+    )
+    (tmp_path / "test_it.py").write_text("def test_a(): assert 1\ndef test_b(): assert 0\n")
+    run = record(
+        tmp_path,
+        "receipt step check -- python3 check.py built\nreceipt step unit --expect-exit 1 -- pytest -q"
+        " --junitxml=unit.xml test_it.py",
+    )
+    assert run.audit.case.database.query("SELECT name, passed, failed FROM steps").rows == [
+        ("check", 1, 0),
+        ("unit", 1, 1),
+    ]
+    pinned = {pin["name"].rpartition("/")[2]: pin["sha256"] for pin in run.pins("file") if pin["step"] == "check"}
+    assert all(
+        pinned[name] == hashlib.sha256((tmp_path / name).read_bytes()).hexdigest() for name in ("check.py", "built")
+    )
+
+
+@pytest.mark.parametrize("option", ["--junit", "--observations"])
+def test_an_earlier_runs_results_do_not_stand_in(tmp_path, option):
+    (tmp_path / "old.xml").write_text("<testsuite><testcase name='a'/></testsuite>")
+    assert "inconclusive:observations" in found(record(tmp_path, f"receipt step unit {option} old.xml -- true").audit)
+
+
+def test_a_step_that_cannot_start_fails_the_run(tmp_path):
+    assert "fail:run" in found(record(tmp_path, "receipt step build -- no-such-program || true").audit)
+
+
+def serve(port, server, client="true", options=""):
+    return f"receipt serve --mode m --url http://127.0.0.1:{port} {options} --server '{server}' -- {client}\n"
+
+
+def test_an_occupied_port_is_refused_and_its_server_left_alone(tmp_path):
+    with Scripted() as old:
+        assert "already listens" in record(tmp_path, serve(old.port, "touch started"), status=2).done.stderr
+        assert (listens(old.port), (tmp_path / "started").exists()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("server", "said"), [("echo out of memory; exit 7", "exited 7"), ("echo out of memory; sleep 60", "didn't answer")]
+)
+def test_a_server_that_never_gets_ready_shows_its_log(tmp_path, server, said):
+    run = record(tmp_path, serve(support.free_port(), server, "touch ran", "--timeout 1"), status=1)
+    assert (said in run.done.stderr, "out of memory" in run.done.stderr, run.log("serve-m.log")) == (
+        True,
+        True,
+        b"out of memory\n",
+    )
+    assert (found(run.audit), (tmp_path / "ran").exists()) == (["fail:run", "inconclusive:coverage"], False)
+
+
+def test_the_server_has_the_environment_from_before_and_all_of_it_is_stopped(tmp_path):
+    port = support.free_port()
+    server = f"env > seen; sleep 600 & setsid sleep 600 & python3 {SIMULATOR} --port {port}"
+    script = "export OMP_NUM_THREADS=3 PYTHONPATH=added:$PYTHONPATH\n" + serve(port, server, "sh -c 'exit 5'")
+    run = record(tmp_path, script, status=5, env={"no_proxy": "localhost", "PYTHONPATH": "mine"})
+    seen = dict(line.partition("=")[::2] for line in (tmp_path / "seen").read_text().splitlines())
+    assert [name for name in seen if name.startswith("RECEIPT") or name.lower() == "http_proxy"] == []
+    assert (seen["no_proxy"], seen["PYTHONPATH"], run.predicate["servers"][0]["variables"]["OMP_NUM_THREADS"]) == (
+        "localhost",
+        "added:mine",
+        "3",
+    )
+    assert [(event["survivors"], event["open_ports"]) for event in run.events("cleanup")] == [([], [])] * 2
+    assert "warning:capture" not in found(run.audit)

@@ -1,0 +1,69 @@
+import pytest
+
+import receipt
+from tests import support
+from tests.drafts import CHAT, Draft, found, whole
+from tests.recordings import Recording, record
+from tests.servers import Scripted, simulator
+
+
+def replay(folder, bundle, url, *options, status=0):
+    done = support.receipt("replay", bundle, "--upstream", url, "-o", "again", *options, cwd=folder)
+    assert done.returncode == status, done.stderr
+    return Recording(folder / "again", done)
+
+
+def test_order_overlap_labels_and_dropped_streams_are_kept(tmp_path):
+    with simulator("--decode-ms", 5) as url:
+        first = record(
+            tmp_path,
+            "receipt mark --mode on\nreceipt probe cancel\nreceipt probe needle --depths 50",
+            "--upstream",
+            url,
+        )
+    with simulator("--decode-ms", 5) as url:
+        again = replay(tmp_path, first.path, url)
+    columns = ("request_key", "outcome", "mode", "workload", "trial", "expected", "fingerprint")
+    assert [[row[name] for name in columns] for row in again.rows] == [
+        [row[name] for name in columns] for row in first.rows
+    ]
+    assert (max(row["live"] for row in again.rows), [row["cached_tokens"] > 0 for row in again.rows[-4:]]) == (
+        4,
+        [False, False, True, False],
+    )
+    assert (again.predicate["run"]["replay_of"], again.audit.verdict) == (first.audit.bundle, "pass")
+    assert support.receipt("diff", first.path, again.path).returncode == 0
+
+
+def test_a_cold_replay_gives_references_to_a_suite_that_had_none(tmp_path):
+    with simulator() as url:
+        warm = record(tmp_path, "receipt probe dialog", "--upstream", url)
+        cold = replay(tmp_path, warm.path, url, "--cold")
+    assert (warm.audit.verdict, {row["cached_tokens"] for row in cold.rows}) == ("inconclusive", {0})
+    audit = receipt.audit(warm.path, references=cold.path)
+    assert (audit.verdict, audit.counts["exact"], audit.counts["cache_hits"]) == ("pass", 12, 9)
+    with pytest.raises(receipt.ReceiptError, match="itself"):
+        receipt.audit(warm.path, references=warm.path)
+
+
+def test_a_cold_replay_that_was_not_cold_says_so(tmp_path):
+    with simulator("--fault", "flush-ignored") as url:
+        cold = replay(tmp_path, Draft().pair().write(tmp_path / "first"), url, "--cold", status=1)
+    assert ("answered from its cache" in cold.done.stderr, "fail:coldness" in found(cold.audit)) == (True, True)
+
+
+def test_only_generation_routes_of_the_named_server_are_reached(tmp_path):
+    with Scripted() as named, Scripted() as other:
+        draft = Draft()
+        for target in (
+            f"{other.url}{CHAT}",
+            f"//127.0.0.1:{other.port}{CHAT}",
+            f"/../admin{CHAT}",
+            "/admin/delete",
+            CHAT,
+        ):
+            draft.exchange(target, {}, whole(), headers=[("Host", "elsewhere"), ("Authorization", "theirs")])
+        draft.exchanges[-1]["address"] = f"127.0.0.1:{other.port}"
+        replay(tmp_path, draft.write(policy="[record.pin_commands]\nx = 'touch ran'"), named.url)
+    assert ([(r.target, r.headers["Authorization"]) for r in named.posts], other.requests) == ([(CHAT, None)], [])
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,195 @@
+import gzip
+import json
+import socket
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from receipt.capture import frames
+from receipt.seal import files
+from receipt.seal.redaction import Redactor
+from receipt.seal.traffic import Traffic
+from tests import support
+from tests.drafts import CHAT, delta, found, sse, usage, whole
+from tests.recordings import QUESTION, Live, curl, post, python, read_until, record
+from tests.servers import SIMULATOR, STREAM_HEAD, Scripted, chunk, posts_only, reply
+
+KEY = "planted-Key/12345"
+
+
+def redactor(*secrets, **identity):
+    taught = Redactor()
+    taught.learn_secrets(secrets)
+    taught.learn_identity(**identity)
+    return taught
+
+
+def test_a_key_that_the_server_prints_and_returns_is_nowhere(tmp_path):
+    port = support.free_port()
+    server = f"""
+        import os, sys; sys.path.insert(0, {str(SIMULATOR)!r})
+        print("starting with", sys.argv[2], "in", os.environ["HOME"] + "/models", "at 192.168.7.21", flush=True)
+        key = sys.argv.pop(2); del sys.argv[1]
+        import server; server.main(echoed=key)
+    """
+    python(tmp_path, server, "engine.py")
+    script = f"""
+        python3 engine.py --api-key '{KEY}' --port {port} > "$(hostname).log" & pid=$!
+        for i in $(seq 600); do curl -sf localhost:{port}/info > seen && break; sleep 0.05; done
+        {curl(f"localhost:{port}")}
+        LATE_TOKEN=exported-late-77 receipt step s -- printenv HOME HF_TOKEN PLAIN_NAME LATE_TOKEN
+        sleep 0.2; kill $pid; gzip -k seen
+    """
+    secrets = {"HF_TOKEN": "env-token-6789", "PLAIN_NAME": "only-named-4321"}
+    run = record(
+        tmp_path, script, "--attach", "seen*", "--secret-env", "PLAIN_NAME", env={"HOME": str(tmp_path), **secrets}
+    )
+    assert (KEY in (tmp_path / "seen").read_text(), "env-token-6789" in run.done.stdout) == (True, True)
+    private = [KEY, "exported-late-77", str(tmp_path), "192.168.7.21", f"{socket.gethostname()}.log", *secrets.values()]
+    assert [text for text in private if text.encode() in run.everything] == []
+    assert b"starting with REDACTED_SECRET_" in run.everything
+    assert {"secret", "home", "address"} <= run.predicate["redacted"].keys()
+    assert support.receipt("pack", run.path).returncode == 0
+
+
+def test_credentials_in_headers_queries_and_arguments(tmp_path):
+    cookies = "Set-Cookie: a=first-cookie-1; Path=/\r\nSet-Cookie: b=second-cookie-2\r\nContent-Encoding: gzip\r\n"
+    packed = gzip.compress(json.dumps(whole() | {"echo": "bearer-value-1 first-cookie-1"}).encode())
+    with Scripted(lambda request: request.send(reply(packed, headers=cookies))) as server:
+        headers = "-H 'Authorization: Bearer bearer-value-1' -H 'x-api-key: short1' -H 'X-Unforeseen: odd-credential'"
+        script = (
+            f"curl -sSf -o /dev/null {headers} '{server.url}{CHAT}?key=tiny2&alt=sse' -d '{QUESTION}'\nreceipt step s"
+            " -- true --api-key tiny3 --token=tiny4"
+        )
+        run = record(tmp_path, script)
+    private = [
+        "bearer-value-1",
+        "short1",
+        "odd-credential",
+        "first-cookie-1",
+        "second-cookie-2",
+        "tiny2",
+        "tiny3",
+        "tiny4",
+    ]
+    assert [text for text in private if text.encode() in run.everything] == []
+    assert (run.rows[0]["outcome"], run.exchanges[0]["request"]["target"]) == (
+        "complete",
+        f"{CHAT}?key=REDACTED&alt=sse",
+    )
+    assert (server.posts[0].headers["x-api-key"], server.posts[0].target) == ("short1", f"{CHAT}?key=tiny2&alt=sse")
+
+
+@pytest.mark.parametrize("key", ["EMPTY", "test", "password"])
+def test_a_key_that_is_a_word_and_other_patterns_leave_replies_alone(tmp_path, key):
+    text = f"Your {key} is in /home/ada on 10.0.0.7, {socket.gethostname()}, as api_key=abc123def456."
+    with Scripted(
+        posts_only(lambda request: request.send(reply(whole(text) | {"model": "/home/ada/m.gguf"})))
+    ) as server:
+        run = record(tmp_path, curl(server.url, f"-H 'Authorization: Bearer {key}'"))
+    assert (run.rows[0]["content"], f"Bearer {key}".encode() in run.everything) == (text, False)
+    assert json.loads(run.exchanges[0]["response"]["body"])["model"] == "/REDACTED_HOME/m.gguf"
+
+
+def test_a_secret_spelled_across_events_and_tokens_goes_too_and_is_no_divergence(tmp_path):
+    def script(request):
+        if b"stream" not in request.body:
+            return request.send(reply(whole(f"It is {KEY}.")))
+        pieces = ["It is plan", "ted-Key", "/12345."]
+        events = [delta(content=piece) for piece in pieces]
+        for event, piece in zip(events, pieces, strict=True):
+            event["choices"][0]["logprobs"] = {"content": [{"token": piece, "logprob": -1}]}
+        return request.send(STREAM_HEAD + chunk(sse(*events, delta("stop"), usage(999))) + chunk(""))
+
+    with (
+        Scripted(posts_only(script)) as server,
+        Live(tmp_path, "--upstream", server.url, env={"MY_TOKEN": KEY}) as live,
+        live.connect() as sock,
+    ):
+        for fields in ({}, {"stream": True}):
+            sock.sendall(post(json.dumps({"messages": [{"content": f"Repeat {KEY}"}], "temperature": 0, **fields})))
+            read_until(sock, b"usage")
+    assert (found(live.audit), b"ted-Key" in live.everything) == ([], False)
+
+
+def test_a_body_that_cannot_be_searched_is_withheld_and_unparsed(tmp_path):
+    with Scripted(
+        posts_only(lambda request: request.send(reply("unsearchable", headers="Content-Encoding: br\r\n")))
+    ) as server:
+        run = record(tmp_path, curl(server.url))
+    assert (run.rows[0]["outcome"], b"unsearchable" in run.everything) == ("unparsed", False)
+
+
+@pytest.mark.parametrize(
+    ("text", "clean"),
+    [
+        (
+            "ai@vm loaded libmkl_vml.so in main from ollama.ai",
+            "REDACTED_USER_1@REDACTED_HOST_1 loaded libmkl_vml.so in main from ollama.ai",
+        ),
+        ("-I/data/ai/src /data/aim /Users/eve/x", "-I/REDACTED_HOME/src /data/aim /REDACTED_HOME/x"),
+        ("10.1.2.3:80, fd12:3456::1, 10.1.2.3.", "REDACTED_ADDRESS_1:80, REDACTED_ADDRESS_2, REDACTED_ADDRESS_1."),
+        ("127.0.0.1 8.8.8.8 172.32.0.1 libcurand.so.10.3.9.90 1.10.1.2.3", None),
+        ("10.14.152.137 I slot release", None),
+        ("a\n-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY-----\nb", "a\nREDACTED_PRIVATE_KEY\nb"),
+    ],
+)
+def test_names_go_and_words_stay(text, clean):
+    assert redactor(home="/data/ai", user="ai", host="vm").metadata(text.encode()).decode() == (clean or text)
+
+
+@pytest.mark.parametrize(
+    ("line", "is_secret"),
+    [
+        ("server_args=ServerArgs(api_key='abc123def456', x=1)", True),
+        ('{"admin_key": "abc123def456"}', True),
+        ("+ curl -H 'Authorization: Bearer abc123def456'", True),
+        ("non-default args: {'api_key': ['abc123def456']}", True),
+        ("eos_token=abc123def456 max_tokens=abc123def456", False),
+    ],
+)
+def test_a_secret_known_only_from_the_wording_of_a_log(line, is_secret):
+    (taught := Redactor()).learn_from(line.encode())
+    assert (b"abc123def456" not in taught.metadata(b"later: abc123def456")) == is_secret
+
+
+SECRETS = ["secret-one-1", "secret-one-12", "a secret/2"]
+PIECES = st.lists(
+    st.sampled_from([*SECRETS, "a%20secret%2F2", "REDACTED_SECRET_1_", "secret-", "2", " ", "\n"]), max_size=6
+).map("".join)
+
+
+@given(PIECES, PIECES)
+def test_two_different_replies_never_become_equal(first, second):
+    taught = redactor(*SECRETS)
+    assert (taught.secrets(first.encode()) == taught.secrets(second.encode())) == (first == second)
+
+
+@given(PIECES, st.lists(st.integers(0, 80)).map(sorted))
+def test_no_way_that_a_log_grew_splits_a_secret(tmp_path_factory, text, ends):
+    folder, taught = tmp_path_factory.mktemp("log"), redactor(*SECRETS)
+    (folder / "raw").write_text(text)
+    moved = files.copy_redacted(taught, folder / "raw", folder / "clean", ends)
+    assert (folder / "clean").read_bytes() == taught.metadata(text.encode())
+    assert (len(moved), moved) == (len(ends), sorted(moved))
+
+
+@given(st.lists(st.integers(1, 60), min_size=1), st.booleans())
+def test_no_way_of_cutting_a_stream_into_reads_changes_its_body(tmp_path_factory, sizes, chunked):
+    body = sse(delta(content="中"), delta("stop", content="🙂")).encode()
+    wire = STREAM_HEAD + chunk(body[:50]) + chunk(body[50:]) + chunk("") if chunked else reply(body)
+    journal = frames.FrameWriter(path := tmp_path_factory.mktemp("journal") / "traffic")
+    journal.write(frames.OPEN, 1, 0, b'["proxy", "127.0.0.1:1"]')
+    journal.write(frames.HEAD, 1, 0, post(""))
+    for time_ns, size in enumerate([*sizes, len(wire)]):
+        journal.write(frames.REPLY, 1, time_ns, wire[:size])
+        wire = wire[size:]
+    journal.flush()
+    (exchange,) = Traffic(path)
+    assert (exchange.body, exchange.ended_by, exchange.read_ends[-1]) == (body, "complete", len(body))
+
+
+def test_a_run_past_a_limit_is_warned_of_at_sealing(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("from receipt.schemas import limits\nlimits.EVENTS = 1")
+    assert "past the limit EVENTS" in record(tmp_path, "echo a", env={"PYTHONPATH": str(tmp_path)}).done.stderr

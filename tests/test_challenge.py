@@ -1,0 +1,91 @@
+import pytest
+from click.testing import CliRunner
+
+import receipt
+from receipt.auditors import checks
+from receipt.challenge import challenge
+from receipt.challenge.copies import Copy, unpack
+from receipt.challenge.edits import rewrite_text, set_cached, set_completion
+from receipt.challenge.kinds import KINDS
+from receipt.cli import main
+from tests import support
+from tests.auditors.test_dialects import CAPTURED, captured
+from tests.drafts import Draft, claim, rows, whole
+
+POLICY = "".join(
+    [
+        f"[[pin]]\nname = 'engine'\nsha256 = '{'b' * 64}'\n",
+        "[[log]]\ntable = 'cache'\npattern = 'held (?P<held>\\d+) of (?P<cap>\\d+)'\n",
+        claim("SELECT held - cap FROM cache", at_most=0),
+        claim("SELECT cached_tokens FROM generations WHERE mode = 'on' AND after_flush IS NULL", at_least=900),
+        claim("SELECT completion_tokens FROM generations", at_most=100),
+        claim("SELECT cancelled FROM blocks", equals=0),
+        claim("SELECT swap_bytes FROM samples", equals=0),
+    ]
+)
+
+
+@pytest.fixture
+def rich(tmp_path):
+    """A bundle to which every kind applies."""
+    options = {"expect": "mill", "fields": {"tools": [{"name": "f"}]}}
+    draft = Draft().pair(**options)
+    draft.exchange("/flush_cache", "", "")
+    draft.ask(**options)
+    draft.mark("broken", "negative_control").ask(whole("Wrong."), **options)
+    draft.log("held 5 of 9\n")
+    draft.event("sample", server=1, swap_bytes=0)
+    draft.step(observations={"observations": [{"check": "c", "actual": 1, "expected": 1, "passed": True}]})
+    return draft.write(tmp_path / "bundle", policy=POLICY)
+
+
+def test_every_kind_is_refused_by_its_own_check(rich):
+    before = {path: path.read_bytes() for path in rich.rglob("*") if path.is_file()}
+    outcomes = challenge(receipt.audit(rich))
+    assert ([outcome for outcome in outcomes if outcome.result != "refused"], len(outcomes) >= 20) == ([], True)
+    assert {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.parametrize("check", sorted({kind.check for kind in KINDS} & checks.CHECKS.keys()))
+def test_it_fails_when_a_check_is_disabled(rich, monkeypatch, check):
+    monkeypatch.setitem(checks.CHECKS, check, lambda case: [])
+    result = CliRunner().invoke(main, ["challenge", str(rich)])
+    assert (
+        result.exit_code,
+        {line.split("SURVIVED")[1].split()[0] for line in result.output.splitlines() if "SURVIVED" in line},
+    ) == (1, {check})
+
+
+def test_kinds_that_do_not_apply_are_listed_as_such():
+    draft = Draft().pair()
+    done = support.receipt("challenge", draft.write())
+    assert (done.returncode, "not applicable" in done.stdout, "SURVIVED" in done.stdout) == (0, True, False)
+
+
+def test_the_original_must_pass():
+    draft = Draft()
+    done = support.receipt("challenge", draft.write())
+    assert (done.returncode, "must pass" in done.stderr, "Corruption" in done.stdout) == (4, True, False)
+
+
+@pytest.mark.parametrize("name", [name for name, row in CAPTURED.items() if row[0] == "complete"])
+def test_replies_can_be_edited_in_every_real_dialect(name, tmp_path):
+    draft = captured(name)
+    case = draft.audit().case
+    unpack(case.run.bundle, tmp_path / "original")
+    (before,) = case.run.generations
+
+    def edited(label, edit):
+        (copy := Copy(case.run.bundle, tmp_path / "original", tmp_path / label)).edit_replies([before], edit)
+        copy.seal_again()
+        return rows(receipt.audit(copy.folder))[0]
+
+    assert edited("text", rewrite_text("~{}".format))["fingerprint"] not in (None, before.fingerprint)
+    assert edited("count", set_completion(99))["completion_tokens"] == (before.completion_tokens and 99)
+    if before.cached_tokens is not None:
+        row = edited("cached", set_cached(1))
+        assert (row["cached_tokens"], row["prompt_tokens"], row["fingerprint"]) == (
+            1,
+            before.prompt_tokens,
+            before.fingerprint,
+        )
