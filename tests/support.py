@@ -41,7 +41,7 @@ def missing(what):
 
 
 def program(name):
-    search = os.pathsep.join([os.environ["PATH"], str(ENGINES / "conda/bin"), "/usr/sbin"])
+    search = os.pathsep.join([os.environ["PATH"], *map(str, ENGINES.glob("*/bin")), "/usr/sbin"])
     return shutil.which(name, path=search) or missing(f"{name} on PATH")
 
 

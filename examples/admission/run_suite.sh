@@ -7,7 +7,7 @@ export PYTHONPATH="../simulator:${PYTHONPATH-}"
 workloads='set -e
 receipt probe dialog --tokens 2047,2048,2049,8192,16384 --reply-tokens 16
 receipt probe dialog --tokens 2048 --thinking --reply-tokens 16
-receipt probe concurrent --tokens 2200 --reply-tokens 32
+receipt probe concurrent --tokens 2200 --reply-tokens 32 --repeats 1
 receipt probe pressure --tokens 8192,2200
 receipt probe cancel --tokens 2200 --reply-tokens 128'
 

@@ -99,7 +99,11 @@ class Scraper:
         reply = self._get("metrics", route)
         if reply.status in NO_SUCH_ROUTE:
             self._has_metrics = False
-            advice = "name the key's variable with --api-key-env" if reply.status in (401, 403) else "are they on?"
+            advice = (
+                "name the key's variable with --api-key-env"
+                if reply.status in (401, 403)
+                else "start the engine with metrics on"
+            )
             self._sink.note(
                 "unavailable",
                 server=self._server,

@@ -38,7 +38,7 @@ def _weak_spot(case: Case, word: str, generations: Iterable[Generation], **chang
     """A generation that breaks a claim when so changed. Claims go by mode and workload, so one of each is tried."""
     if not any(word in claim.value.lower() for claim in case.policy.claims):
         return []
-    kinds = {(g.mode, g.workload): g for g in generations if g.outcome == "complete"}
+    kinds = {(g.mode, g.workload, case.is_hit(g)): g for g in generations if g.outcome == "complete"}
     queries = " ".join(claim.value for claim in case.policy.claims)
     likely = sorted(
         kinds.values(),

@@ -28,7 +28,9 @@ def _numbers(_context: click.Context, _option: click.Parameter, text: str | None
 @click.option("--sessions", type=POSITIVE, metavar="N", help="concurrent, cancel: streams at once.  [default: 4]")
 @click.option("--thinking", is_flag=True, help="dialog: turn thinking on.")
 @click.option("--depths", callback=_numbers, metavar="N,N", help="needle: where, in percent.  [default: 10,50,90]")
-@click.option("--repeats", type=POSITIVE, metavar="N", help="needle: times to ask each case.  [default: 2]")
+@click.option(
+    "--repeats", type=POSITIVE, metavar="N", help="concurrent, needle: times to send each case.  [default: 2]"
+)
 @click.option("--flush/--no-flush", default=True, help="needle: flush before each case.  [default: on]")
 @click.option("--salt", type=click.Choice(["case", "run"]), help="With `run`, cases share their text.  [default: case]")
 @click.option("--model", metavar="NAME", help="[default: the server's first]")

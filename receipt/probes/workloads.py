@@ -85,11 +85,13 @@ def _ask_session(plan: Plan, story: Story, label: Label, number: int, **options:
 
 def concurrent(plan: Plan) -> None:
     for size, story in plan.stories(_session):
-        label = plan.label(f"concurrent-{size}")
-        tasks = [partial(_ask_session, plan, story, label, number) for number in range(plan.sessions)]
-        # A reference must not depend on what it was batched with.
-        for batch in ([task] for task in tasks) if plan.client.is_reference else [tasks]:
-            at_once(batch)
+        # Sent again, because on some engines sessions that arrive together all prefill for themselves.
+        for wave in range(plan.repeats):
+            label = plan.label(f"concurrent-{'again-' * bool(wave)}{size}")
+            tasks = [partial(_ask_session, plan, story, label, number) for number in range(plan.sessions)]
+            # A reference must not depend on what it was batched with.
+            for batch in ([task] for task in tasks) if plan.client.is_reference else [tasks]:
+                at_once(batch)
 
 
 def cancel(plan: Plan) -> None:
@@ -203,7 +205,7 @@ class Probe(NamedTuple):
 
 PROBES = {
     "dialog": Probe(dialog, [256], 24, 3, lambda plan: 4),
-    "concurrent": Probe(concurrent, [256], 24, 3, lambda plan: plan.sessions),
+    "concurrent": Probe(concurrent, [256], 24, 3, lambda plan: plan.sessions * plan.repeats),
     "pressure": Probe(
         pressure, [8192, 2048], 16, 1, lambda plan: (2 * LONG_PROMPTS + SHORT_PROMPTS + REVISITED_SHORT) // 2
     ),

@@ -79,14 +79,18 @@ def _in_text(text: bytes) -> Iterator[tuple[int, str, str]]:
                 )
 
 
+def _unescaped(line: bytes) -> bytes:
+    """Bodies are JSON within JSON, and a prompt may hold more."""
+    return line.replace(b"\\\\", b"\\").replace(b"\\\\", b"\\").replace(b'\\"', b'"').replace(b"\\n", b"\n")
+
+
 def _in_records(bundle: Bundle, name: str) -> Iterator[Suspect]:
     noun = "exchange" if name == EXCHANGES else "line"
     for number, line in enumerate(bundle.lines(name), start=1):
         if b'"base64"' in line and name == EXCHANGES:
             exchange = Exchange(json.loads(line))
             line += "\n".join(["", exchange.request.text(), exchange.response.text()]).encode()
-        # Bodies are JSON within JSON.
-        for _, what, excerpt in _in_text(line.replace(b'\\"', b'"').replace(b"\\n", b"\n")):
+        for _, what, excerpt in _in_text(_unescaped(line)):
             yield Suspect(f"{name}, {noun} {number}", what, excerpt)
 
 

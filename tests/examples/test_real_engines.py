@@ -90,7 +90,8 @@ class TestLlama:
         (tmp_path / "model.gguf").symlink_to(support.model())
         script = f"""
             for start in 1 2; do
-                llama-server -m ~/model.gguf --port $PORT --api-key {KEY} -c 1024 -np 1 {EXACT} > server.log 2>&1 & pid=$!
+                llama-server -m ~/model.gguf --port $PORT --alias {KEY} -c 512 {EXACT} -np 1 >server.log 2>&1 &
+                pid=$!
                 for i in $(seq 600); do curl -sf localhost:$PORT/health && break; sleep 0.1; done
                 curl -sSf localhost:$PORT/v1/chat/completions -H 'Authorization: Bearer {KEY}' -d '{body}'
                 {python(tmp_path, client)}

@@ -31,7 +31,7 @@ def test_order_overlap_labels_and_dropped_streams_are_kept(tmp_path):
         4,
         [False, False, True, False],
     )
-    assert (again.predicate["run"]["replay_of"], again.audit.verdict) == (first.audit.bundle, "pass")
+    assert (again.predicate["run"]["replay_of"], again.audit.counts["cancelled"]) == (first.audit.bundle, 1)
     assert support.receipt("diff", first.path, again.path).returncode == 0
 
 
