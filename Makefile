@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PEER_PYTHON ?= $(PYTHON)
 MODEL ?= $(CURDIR)/.engines/smollm2-135m-q8_0.gguf
 BIN := $(CURDIR)/.venv/bin
 CONDA := $(CURDIR)/.engines/conda
@@ -42,7 +43,7 @@ scenarios: .venv/installed
 bench: .venv/dev.installed .venv/peers/installed llama-server model
 	"$(BIN)/python" -m tests.bench $(ONLY)
 
-fuzz: .venv/fuzz.installed
+fuzz: .venv/dev.installed .venv/fuzz.installed
 	"$(BIN)/python" -m tests.fuzz
 
 llama-server:
@@ -62,8 +63,9 @@ model:
 	$(INSTALL) '.[$*]'
 	touch $@
 
-# Apart, because mitmproxy pins libraries that we use too.
+# Apart, because mitmproxy pins libraries that we use too. Before 12 it can't store a streamed body.
 .venv/peers/installed: .venv/installed
-	"$(BIN)/python" -m venv .venv/peers
-	.venv/peers/bin/pip install --quiet mitmproxy in-toto
+	$(PEER_PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 12) else "mitmproxy needs Python 3.12: set PEER_PYTHON.")'
+	$(PEER_PYTHON) -m venv --clear .venv/peers
+	.venv/peers/bin/pip install --quiet 'mitmproxy>=12' in-toto
 	touch $@

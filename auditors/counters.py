@@ -8,8 +8,6 @@ from dataclasses import asdict
 from itertools import accumulate
 from typing import NamedTuple
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from receipt.auditors.generations import Generation
 from receipt.auditors.run import Scrape, Server
 
@@ -45,6 +43,8 @@ class Total(NamedTuple):
 
 def series(body: str, only: tuple[str, ...] = ("",)) -> Iterator[Series]:
     """Line by line, so that one bad line spoils no other, and names stay as they were sent."""
+    from prometheus_client.parser import text_string_to_metric_families  # slow to import, and often not needed
+
     for line in body.split("\n"):
         if line.startswith(only) and line[:1] not in ("#", "") and len(line) < MAX_LINE_CHARACTERS:
             with suppress(ValueError, IndexError, OverflowError):

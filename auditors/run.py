@@ -214,8 +214,10 @@ class Run:
         return self.servers[generation.server].engine if generation.server else UNKNOWN
 
     def models_of(self, generation: Generation) -> frozenset[str]:
-        server = generation.server or self.blocks[generation.block - 1].server  # a refused request reached none
-        return self.servers[server].models if server else frozenset()
+        if generation.server:
+            return self.servers[generation.server].models
+        started = [server for server in self.servers.values() if server.record["start_s"] <= generation.start_s]
+        return started[-1].models if started else frozenset()  # a refused request was meant for the last one
 
     def exchanges(self, ids: Collection[int] | None = None) -> Iterator[Exchange]:
         if ids is None or ids:

@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from bisect import bisect_left
+from contextlib import suppress
 from typing import Any, AnyStr
 
 import orjson
@@ -57,11 +58,12 @@ _STRICT = json.JSONDecoder(object_pairs_hook=_no_duplicates, parse_constant=_no_
 def strict_json(data: bytes) -> Any:
     """For the bundle's own records, which must mean the same to every reader. Raises ValueError."""
     check_size(data)
+    with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
+        if orjson.dumps(value := orjson.loads(data)) == data:  # spelled as we write it, so no key is repeated
+            return value
     try:
-        value = _STRICT.decode(data.decode())
-        if b"\\ud" in data or b"\\uD" in data:
-            orjson.loads(data)  # which refuses half a character
-        return value
+        _STRICT.decode(data.decode())
+        return orjson.loads(data)  # which refuses half a character
     except RecursionError:
         raise ValueError(f"it is nested past the limit NESTING of {limits.NESTING}") from None
 

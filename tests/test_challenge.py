@@ -25,8 +25,7 @@ POLICY = "".join(
 )
 
 
-@pytest.fixture
-def rich(tmp_path):
+def rich_draft():
     """A bundle to which every kind applies."""
     options = {"expect": "mill", "fields": {"tools": [{"name": "f"}]}}
     draft = Draft().pair(**options)
@@ -36,7 +35,12 @@ def rich(tmp_path):
     draft.log("held 5 of 9\n")
     draft.event("sample", server=1, swap_bytes=0)
     draft.step(observations={"observations": [{"check": "c", "actual": 1, "expected": 1, "passed": True}]})
-    return draft.write(tmp_path / "bundle", policy=POLICY)
+    return draft
+
+
+@pytest.fixture
+def rich(tmp_path):
+    return rich_draft().write(tmp_path / "bundle", policy=POLICY)
 
 
 def test_every_kind_is_refused_by_its_own_check(rich):

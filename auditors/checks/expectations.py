@@ -24,11 +24,14 @@ def check(case: Case) -> Iterator[Finding]:
     if not any(wanted.values()):
         return
     blamed, excused = ([g for g in found if g.expected] for found in case.split_by_blame(lacks))
-    owners = {g.expected: g for g in reversed(case.run.generations) if g.expected}
+    owners: dict[str, list[Generation]] = defaultdict(list)
+    for generation in case.run.generations:
+        if generation.expected:
+            owners[generation.expected].append(generation)
     for generation in blamed[:SHOWN]:
-        mixed = [owner for text, owner in owners.items() if _holds(generation, text)][:1]
+        mixed = next((others for text, others in owners.items() if _holds(generation, text)), [])
         message = f"Exchange {generation.id} lacks its expected text {shortened(generation.expected or '', 60)!r}."
-        message += "".join(f" It has that of exchange {owner.id} instead." for owner in mixed)
+        message += f" It has that of {named(mixed)} instead." * bool(mixed)
         yield Finding("expectations", "fail", message, ids([generation, *mixed]))
     if rest := blamed[SHOWN:]:
         yield Finding(
@@ -43,40 +46,40 @@ def check(case: Case) -> Iterator[Finding]:
             " the model's miss, not the cache's."
         )
         yield Finding("expectations", "warning", message, ids(excused))
-    yield from _leaks(case)
+    yield from _leaks(case, owners)
 
 
 def _holds(generation: Generation, text: str) -> bool:
     return any(text in channel for channel in generation.texts)
 
 
-def _leaks(case: Case) -> Iterator[Finding]:
-    planted: dict[str, dict[str, Generation]] = defaultdict(dict)  # by opening, so that a reply is scanned once
-    for g in case.run.generations:
-        if g.expected and g.expected_in_prompt and len(g.expected) >= LEAK_CHARACTERS:
-            planted[g.expected[:LEAK_CHARACTERS]].setdefault(g.expected, g)
+def _leaks(case: Case, owners: dict[str, list[Generation]]) -> Iterator[Finding]:
+    planted: dict[str, list[str]] = defaultdict(list)  # by opening, so that a reply is scanned once
+    for text, generations in owners.items():
+        if len(text) >= LEAK_CHARACTERS and any(generation.expected_in_prompt for generation in generations):
+            planted[text[:LEAK_CHARACTERS]].append(text)
     suspects = {}
     for g in case.judged if planted else ():
-        openings = {
-            o for text in g.texts for at in range(len(text)) if (o := text[at : at + LEAK_CHARACTERS]) in planted
-        }
-        found = {text: owner for o in openings for text, owner in planted[o].items() if _holds(g, text)}
-        if others := {text: owner for text, owner in found.items() if text not in (g.expected or "")}:
+        openings = planted.keys() & (text[at : at + LEAK_CHARACTERS] for text in g.texts for at in range(len(text)))
+        if others := [
+            text for o in sorted(openings) for text in planted[o] if _holds(g, text) and text not in (g.expected or "")
+        ]:
             suspects[g.id] = others
     leaks = []
     for exchange in case.run.exchanges(suspects.keys()):
         prompt = read_request(exchange).prompt()
-        leaks += [(exchange.id, owner.id, text) for text, owner in suspects[exchange.id].items() if text not in prompt]
-    for into, source, text in leaks[:SHOWN]:
+        leaks += [(exchange.id, text) for text in suspects[exchange.id] if text not in prompt]
+    for into, text in leaks[:SHOWN]:
+        sources = [generation for generation in owners[text] if generation.expected_in_prompt]
         message = (
-            f"A leak: exchange {into} says {shortened(text, 60)!r}, which is in the prompt of exchange {source} and"
-            " not in its own."
+            f"A leak: exchange {into} says {shortened(text, 60)!r}, which is in the prompt of {named(sources)} and not"
+            " in its own."
         )
-        yield Finding("expectations", "fail", message, tuple(sorted((into, source))))
+        yield Finding("expectations", "fail", message, tuple(sorted((into, *ids(sources)))))
     if rest := leaks[SHOWN:]:
         yield Finding(
             "expectations",
             "fail",
             f"There are {counted(len(rest), 'more leak')}.",
-            tuple(sorted({into for into, _, _ in rest})),
+            tuple(sorted({into for into, _ in rest})),
         )

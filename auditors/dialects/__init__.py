@@ -1,11 +1,15 @@
 """Reads a reply of any API into one shape. Bytes in, a Reply out; no input raises."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
+
+import orjson
 
 from receipt.auditors.dialects import llama, messages, ollama, openai, responses, sglang
 from receipt.auditors.dialects.reply import FAILED_FINISHES, Event, Reply, object_text
 from receipt.auditors.dialects.streams import Payload, is_event_stream, json_lines, server_sent_events
 from receipt.auditors.text import engine_json
+from receipt.schemas import limits
 
 READERS: dict[str, Callable[[Reply, Event], None]] = {
     "chat": openai.read,
@@ -24,9 +28,9 @@ def read_reply(dialect: str, body: bytes) -> Reply:
     reply = Reply()
     try:
         if is_event_stream(body):
-            _read_events(reply, dialect, server_sent_events(body))
+            _read_events(reply, dialect, server_sent_events(body), len(body))
         elif dialect == "ollama" and b"}\n{" in body.replace(b"\r", b""):
-            _read_events(reply, dialect, json_lines(body))
+            _read_events(reply, dialect, json_lines(body), len(body))
         elif body.strip():
             _read_whole(reply, dialect, body)
         _check_types(reply)
@@ -35,7 +39,7 @@ def read_reply(dialect: str, body: bytes) -> Reply:
         try:
             _check_types(reply)  # what came before a cut is still worth showing
         except WRONG_SHAPE:
-            reply = Reply(events=reply.events)
+            reply = Reply()
         reply.unreadable = cause
     for choice in reply.choices.values():
         if choice.finish in FAILED_FINISHES:
@@ -43,14 +47,19 @@ def read_reply(dialect: str, body: bytes) -> Reply:
     return reply
 
 
-def _read_events(reply: Reply, dialect: str, payloads: Iterable[Payload]) -> None:
+def _read_events(reply: Reply, dialect: str, payloads: Iterable[Payload], size: int) -> None:
     read = READERS[dialect]
+    parse: Callable[[bytes], Any] = (
+        orjson.loads if size <= limits.RECORD_VALUES else engine_json
+    )  # the same, but quicker
     for text, end in payloads:
-        if text[:1] != b"{" and text.strip() == b"[DONE]":
-            reply.ended |= dialect in ("chat", "completions", "sglang")
-            continue
-        event = engine_json(text)
-        reply.events += 1
+        try:
+            event = parse(text)
+        except ValueError:
+            if text.strip() == b"[DONE]":
+                reply.ended |= dialect in ("chat", "completions", "sglang")
+                continue
+            event = engine_json(text)
         if "error" in event or event.get("type") == "error":
             _read_error(reply, event)
         read(reply, event)
@@ -61,7 +70,6 @@ def _read_events(reply: Reply, dialect: str, payloads: Iterable[Payload]) -> Non
 def _read_whole(reply: Reply, dialect: str, body: bytes) -> None:
     whole = engine_json(body)
     for index, event in enumerate(whole if isinstance(whole, list) else [whole]):  # a batch of prompts
-        reply.events += 1
         if "error" in event or "error" in (event.get("type"), event.get("object")):
             _read_error(reply, event)
         READERS[dialect](reply, {"index": index, **event})

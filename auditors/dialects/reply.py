@@ -73,7 +73,6 @@ class Reply:
     ended: bool = False  # the API's own last word arrived
     error: str | None = None
     unreadable: str | None = None
-    events: int = 0
     first_output_end: int | None = None
     prompt_tokens: int | None = None
     cached_tokens: int | None = None

@@ -7,10 +7,14 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from itertools import accumulate
+
+from receipt.schemas import limits
 
 SSE_OPENING = re.compile(rb"\s*(?:data|event|id|retry)?:")
 LINE = re.compile(rb"([^\r\n]*+)(?:\r\n|\n|\r)")
 PLAIN_EVENT = b"data: "
+SPLIT_AT_ONCE_BYTES = limits.RECORD_VALUES
 ERROR_EVENT = b'{"error": %b}'
 
 Payload = tuple[bytes, int]  # a JSON text, and the offset in the body at which it was whole
@@ -22,15 +26,16 @@ def is_event_stream(body: bytes) -> bool:
 
 def server_sent_events(body: bytes) -> Iterator[Payload]:
     """By the WHATWG rules. An event that the stream didn't finish is dropped."""
+    if body.startswith(PLAIN_EVENT) and body.endswith(b"\n\n") and len(body) < SPLIT_AT_ONCE_BYTES:
+        # Nearly every stream is a row of one-line events, which can be split with no work in Python.
+        texts = body[len(PLAIN_EVENT) : -2].split(b"\n\n" + PLAIN_EVENT)
+        if b"\r" not in body and body.count(b"\n") == 2 * len(texts) and all(map(bytes.strip, texts)):
+            return zip(texts, accumulate(map((len(PLAIN_EVENT) + 2).__add__, map(len, texts))), strict=True)
+    return _line_by_line(body)
+
+
+def _line_by_line(body: bytes) -> Iterator[Payload]:
     position = len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0
-    if b"\r" not in body:  # nearly every stream is a row of plain events, which need no state
-        while body.startswith(PLAIN_EVENT, position):
-            end = body.find(b"\n", position)
-            if end < 0 or not body.startswith(b"\n\n", end):
-                break
-            if end > position + len(PLAIN_EVENT):
-                yield body[position + len(PLAIN_EVENT) : end], end + 2
-            position = end + 2
     data: list[bytes] = []
     kind = b""
     while line := LINE.match(body, position):

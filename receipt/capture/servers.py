@@ -149,9 +149,8 @@ class Servers:
         if process := system.describe(server.listener.pid):
             server.pins.inspect(process)
         # If the server is also what started us, we and the suite are its children but not its workers.
-        ours = {os.getpid(), *system.descendants(os.getpid())} if server.older_than_run else set()
-        for pid in system.descendants(server.listener.pid):
-            if pid not in ours and (worker := system.describe(pid)):
+        for pid in system.descendants(server.listener.pid, leave_out=os.getpid()):
+            if worker := system.describe(pid):
                 server.pins.inspect(worker, worker=True)
                 if pid not in server.workers:
                     server.workers.add(pid)

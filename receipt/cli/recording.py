@@ -4,7 +4,6 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from receipt.auditors.database import read_policy
 from receipt.capture.child import Signals
 from receipt.capture.journal import RecorderError
 from receipt.capture.options import Options
@@ -22,6 +21,8 @@ def gather_options(command: list[str], policy_file: Path | None, given: dict[str
     if not policy_file:
         settings, text = {}, b""
     else:
+        from receipt.auditors.database import read_policy  # the whole auditor, so only when there is a policy
+
         policy = read_policy(policy_file)
         settings, text = dict(policy.record), policy.text.encode()
     for name, value in given.items():

@@ -130,10 +130,10 @@ def parents() -> dict[int, int]:
     return {pid: int(row[1]) for pid, row in fields.items() if row and row[0] != "Z"}
 
 
-def descendants(pid: int) -> list[int]:
+def descendants(pid: int, leave_out: int = 0) -> list[int]:
     family, everyone = [pid], parents()
     for member in family:
-        family += [child for child, parent in everyone.items() if parent == member]
+        family += [child for child, parent in everyone.items() if parent == member and child != leave_out]
     return family[1:]
 
 

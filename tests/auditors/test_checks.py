@@ -238,7 +238,7 @@ class TestExpectations:
         draft.ask(whole("banana", 0), "Say window", expect="window")
         audit = draft.audit()
         assert found(audit) == ["fail:exactness", "fail:expectations"]
-        assert finding(audit, "expectations").exchanges == (3, 4)
+        assert finding(audit, "expectations").exchanges == (1, 3, 4)
 
     def test_a_planted_word_shows_up_in_anothers_tool_arguments(self, good):
         start = good.tick()

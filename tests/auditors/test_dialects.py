@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from receipt.auditors.dialects import READERS, read_reply
+from receipt.auditors.dialects import READERS, read_reply, streams
 from receipt.auditors.dialects.streams import server_sent_events
 from receipt.schemas.compression import zstd
 from tests.drafts import Draft, delta, sse, usage, whole
@@ -343,3 +343,8 @@ def test_no_bytes_make_a_reader_raise(dialect, body):
 def test_events_survive_any_line_ending(texts, ending):
     body = "".join(f"data: {text}{ending}{ending}" for text in texts).encode()
     assert [data.decode() for data, _ in server_sent_events(body)] == texts
+
+
+@given(st.lists(st.sampled_from([b"data: ", b"data: {}\n\n", b"\n", b"\n\n", b"\r", b" ", b"x", b": c"])))
+def test_the_quick_way_to_split_events_equals_the_rules(parts):
+    assert list(server_sent_events(b"".join(parts))) == list(streams._line_by_line(b"".join(parts)))

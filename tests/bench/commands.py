@@ -55,7 +55,7 @@ def _sealed(bundle, replies):
     """Seals a journal in which every event had a read of its own, as at a real engine's pace."""
     shutil.rmtree(bundle, ignore_errors=True)
     journal = Journal(bundle.with_suffix(".journal"))
-    journal.note("start", command=["bench"], started_at="", replay_of=None, key=None)
+    journal.note("start", command=["bench"], started_at="2026-01-01T00:00:00Z", replay_of=None, key=None)
     journal.note("exit", exit_status=0)
     journal.note("finish", state="complete")
     writer, now = frames.FrameWriter(journal.traffic), 0
@@ -131,8 +131,10 @@ def hashing(folder):
         )
 
     theirs = [peers.PEERS / "in-toto-run", "-n", "step", "--signing-key", "key.pem", "-m", "weights", "--", "true"]
+    (folder / "weights").mkdir()
+    (our_idle_s, _), (their_idle_s, _) = interleaved(5, ours=ours, theirs=lambda: measured(*theirs, cwd=folder))
     for shards in (1, 4):
-        (folder / "weights").mkdir()
+        (folder / "weights").mkdir(exist_ok=True)
         for shard in range(shards):
             with (folder / f"weights/{shard}.safetensors").open("wb") as file:
                 file.writelines(os.urandom(10**7) for _ in range(200 // shards))
@@ -140,6 +142,13 @@ def hashing(folder):
         (our_s, _), (their_s, _) = interleaved(5, ours=ours, theirs=lambda: measured(*theirs, cwd=folder))
         yield (
             f"Hashing 2 GB in {shards} file(s), whole command",
+            f"{our_s:.2f} s",
+            f"in-toto-run {their_s:.2f} s",
+            f"{their_s / our_s:.2f}x faster",
+        )
+        our_s, their_s = our_s - our_idle_s, their_s - their_idle_s
+        yield (
+            "The same, less a run with nothing to hash",
             f"{our_s:.2f} s",
             f"in-toto-run {their_s:.2f} s",
             f"{their_s / our_s:.2f}x faster",

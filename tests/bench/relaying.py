@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 
 from tests.bench import peers
-from tests.bench.upstream import drain, stamp_us
+from tests.bench.upstream import chunks, drain, stamp_us
 from tests.recordings import Recording
 
 STREAMS, TOKENS_PER_S, EVENTS = 256, 30, 200
@@ -84,6 +84,7 @@ def size(folder):
                 stream(path, first=batch * STREAMS)
     ours = sum(path.stat().st_size for path in (folder / "bundle").rglob("*") if path.is_file())
     theirs = (folder / "flows").stat().st_size
+    assert theirs > 3 * STREAMS * len(b"".join(chunks(0, EVENTS))) / 2, "mitmdump didn't store the bodies"
     yield (
         f"Bundle of {3 * STREAMS} streams",
         f"{ours / 1e6:.2f} MB",

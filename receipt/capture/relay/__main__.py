@@ -10,14 +10,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from selectors import EVENT_READ
 from typing import Any
 
 from receipt.capture import frames
 from receipt.capture.addresses import parse_url
 from receipt.capture.relay.ends import trusted
 from receipt.capture.relay.link import Context, Link
-from receipt.capture.relay.loop import KERNEL_STAMPS, Loop, listen, prepare
+from receipt.capture.relay.loop import EVENT_READ, KERNEL_STAMPS, Loop, listen, prepare
 from receipt.capture.relay.proxy import ProxyLink
 from receipt.capture.relay.routes import Routes, fixed_route
 from receipt.pins.system import allow_many_files

@@ -5,9 +5,8 @@ import ssl
 import struct
 from contextlib import suppress
 from functools import cache
-from selectors import EVENT_READ, EVENT_WRITE
 
-from receipt.capture.relay.loop import READ_BYTES, Handler, Loop
+from receipt.capture.relay.loop import EVENT_READ, EVENT_WRITE, READ_BYTES, Handler, Loop
 
 
 class End:

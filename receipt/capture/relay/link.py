@@ -7,12 +7,11 @@ import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from selectors import EVENT_READ, EVENT_WRITE
 
 from receipt.capture import frames
 from receipt.capture.relay.ends import End, TlsEnd
 from receipt.capture.relay.framing import Piece, RequestFramer, request_line
-from receipt.capture.relay.loop import Loop
+from receipt.capture.relay.loop import EVENT_READ, EVENT_WRITE, Loop
 from receipt.capture.relay.routes import Route, Routes, named_for
 from receipt.schemas import dialect_of
 

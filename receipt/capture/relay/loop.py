@@ -3,7 +3,7 @@
 import errno
 import heapq
 import itertools
-import selectors
+import select
 import socket
 import struct
 import sys
@@ -16,6 +16,9 @@ from typing import Any
 from receipt.capture.addresses import Destination
 
 READ_BYTES = 1 << 16
+EVENT_READ, EVENT_WRITE = select.POLLIN, select.POLLOUT  # epoll's are the same
+# Not `selectors`, whose own work for each wake is a tenth of ours.
+POLLER, UNITS_PER_S = (select.epoll, 1) if hasattr(select, "epoll") else (select.poll, 1000)
 KERNEL_STAMPS = sys.platform == "linux"
 SO_TIMESTAMPNS = 35  # Linux; the socket module doesn't name it
 TIMESPEC = struct.Struct("@ll")
@@ -41,12 +44,14 @@ def listen(port: int = 0, family: int = socket.AF_INET) -> socket.socket:
 class Loop:
     def __init__(self, origin_ns: int) -> None:
         self._origin_ns = origin_ns
-        self._selector = selectors.DefaultSelector()
+        self._poller = POLLER()
+        self._watched: dict[int, tuple[int, Handler]] = {}
+        self._forgotten: set[int] = set()
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
         self._from_threads: deque[Callable[[], None]] = deque()
         self._wake, self._waker = socket.socketpair()
-        self.watch(self._wake, selectors.EVENT_READ, self._run_from_threads)
+        self.watch(self._wake, EVENT_READ, self._run_from_threads)
         self.reads = self.late_reads = self.max_lag_ns = 0
         self.sync_clocks()
 
@@ -76,20 +81,27 @@ class Loop:
 
     def watch(self, file: Any, events: int, handler: Handler | None = None) -> None:
         """Call `handler` for these events from now on; for no events, forget the file."""
-        if file in self._selector.get_map():
-            self._selector.modify(file, events, handler) if events else self._selector.unregister(file)
-        elif events:
-            self._selector.register(file, events, handler)
+        descriptor = file.fileno()
+        if events and handler:
+            (self._poller.modify if descriptor in self._watched else self._poller.register)(descriptor, events)
+            self._watched[descriptor] = events, handler
+        elif self._watched.pop(descriptor, None):
+            self._poller.unregister(descriptor)
+            self._forgotten.add(descriptor)
 
     def later(self, seconds: float, action: Callable[[], None]) -> None:
         heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), action))
 
     def turn(self, longest_s: float) -> bool:
         """Handle what is ready, and say whether anything was."""
-        timers = self._timers
-        ready = self._selector.select(min(longest_s, timers[0][0] - time.monotonic()) if timers else longest_s)
-        for key, events in ready:
-            key.data(events)
+        timers, forgotten = self._timers, self._forgotten
+        wait_s = timers[0][0] - time.monotonic() if timers else longest_s
+        ready = self._poller.poll((0 if wait_s < 0 else wait_s if wait_s < longest_s else longest_s) * UNITS_PER_S)
+        forgotten.clear()
+        for descriptor, events in ready:
+            if descriptor not in forgotten:  # its number may already be another socket's
+                wanted, handler = self._watched[descriptor]
+                handler(events if events <= EVENT_READ | EVENT_WRITE else wanted)  # an error shows in the next call
         while timers and timers[0][0] <= time.monotonic():
             heapq.heappop(timers)[2]()
         return bool(ready)
@@ -133,9 +145,7 @@ class Loop:
         status = sock.connect_ex(address)
         if status != errno.EINPROGRESS:
             return settle(status)
-        return self.watch(
-            sock, selectors.EVENT_WRITE, lambda _: settle(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
-        )
+        return self.watch(sock, EVENT_WRITE, lambda _: settle(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)))
 
 
 def _resolve(host: str, port: int, flags: int) -> list[tuple[int, Any]]:

@@ -3,12 +3,11 @@
 import socket
 from contextlib import suppress
 from functools import partial
-from selectors import EVENT_READ
 
 from receipt.capture.addresses import Destination, parse_url
 from receipt.capture.relay.framing import request_line
 from receipt.capture.relay.link import Context, Link
-from receipt.capture.relay.loop import listen, prepare
+from receipt.capture.relay.loop import EVENT_READ, listen, prepare
 from receipt.capture.relay.routes import Route
 from receipt.schemas.errors import ReceiptError
 
