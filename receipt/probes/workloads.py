@@ -190,9 +190,11 @@ def agent(plan: Plan) -> None:
         for path, stream in product((CHAT, MESSAGES), (False, True)):
             route = "openai" if path == CHAT else "anthropic"
             go_on = plan.client.target.engine.continue_request if path == CHAT else {}
-            ask = partial(plan.client.chat, reply_tokens=plan.reply_tokens, path=path, stream=stream)
-            ask(call, label=replace(plan.label(f"tools-{route}"), expect=city), tools=TOOLS[path])
-            ask(unfinished, label=replace(plan.label(f"continue-{route}"), expect=key), **go_on)
+            ask = partial(plan.client.chat, path=path, stream=stream)
+            # In quotes, as a call's arguments have it: prose about the city is no call.
+            ask(call, plan.reply_tokens, replace(plan.label(f"tools-{route}"), expect=f'"{city}"'), tools=TOOLS[path])
+            # Another limit, so that the two don't pair: llama.cpp repeats the opening when whole and not when streamed.
+            ask(unfinished, plan.reply_tokens + stream, replace(plan.label(f"continue-{route}"), expect=key), **go_on)
 
 
 class Probe(NamedTuple):

@@ -13,6 +13,7 @@ from receipt.report.sections import Report
 from receipt.schemas.errors import printable
 
 CONTEXT_CHARACTERS = 600
+LEADING = ("", "Findings", "Exactness", "Claims")  # the sections that come before the charts
 
 
 def _visible(value: object) -> object:
@@ -47,6 +48,8 @@ def render(report: Report) -> str:
     )
     return templates.get_template("page.html.j2").render(
         report=report,
+        leading=[section for section in report.sections if section.title in LEADING],
+        others=[section for section in report.sections if section.title not in LEADING],
         verdict=report.audit.verdict,
         headline=summary.headline(report.audit),
         charts=charts.Charts(case) if case else None,
