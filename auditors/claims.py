@@ -51,8 +51,10 @@ def _range(values: list[Any]) -> str:
 def _judge(claim: Claim, answer: Answer, log_tables: set[str]) -> tuple[Literal["holds", "fails", "unknown"], str]:
     if unmatched := [name for name, size in answer.read.items() if name in log_tables and not size]:
         return "unknown", f"the pattern of {listed(unmatched)} matched nothing"
-    if not any(answer.read.values()):  # a constant, or a count over nothing
-        return "unknown", f"{listed(answer.read)} is empty" if answer.read else "the query reads no evidence"
+    if not answer.read:
+        return "unknown", "the query reads no evidence"
+    if empty := [name for name, size in answer.read.items() if not size]:  # else a count over nothing would hold
+        return "unknown", f"the table {listed(empty)} is empty"
     if not answer.rows:
         return "unknown", "the query returned no rows"
     verdicts = [_holds(claim, row[0]) for row in answer.rows]

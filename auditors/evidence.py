@@ -48,6 +48,7 @@ class Evidence:
         for generation in outside.generations if outside else ():
             generation.foreign = True
         self.pairs = pair(run, policy, None if self.outside_differs else outside)
+        self.outside_references = {g for group in self.pairs.groups for g in group.references if g.foreign}
         self.divergences = self._locate()
         # A negative control is broken on purpose, so it stays out of the checks on replies and out of the counts.
         self.judged = [generation for generation in run.generations if generation.role != "negative_control"]

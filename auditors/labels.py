@@ -43,6 +43,8 @@ class Labels:
             state = self._states[-1]
             if "mode" in mark:
                 state = replace(state, mode=mark["mode"], mode_number=state.mode_number + 1, mode_s=mark["t_s"])
+                if mark.get("role") == "negative_control" and self.declared.get(mark["mode"]) == set():
+                    self.declared[mark["mode"]].add("candidate")  # a later mark must not excuse what has diverged
                 self.declared.setdefault(mark["mode"], set()).update([mark["role"]] if "role" in mark else [])
             if "workload" in mark:
                 trials[mark["workload"]] += 1

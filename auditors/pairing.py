@@ -129,11 +129,17 @@ def _compare_group(group: Group, policy: Policy, pairs: Pairs) -> None:
     kinds: dict[object, Generation] = {}
     for reference in group.references:
         shown = tuple(value is None for value in _aspects(reference, policy).values())
-        kinds.setdefault((shown, reference.all_logprobs, reference.stream), reference)
+        kinds.setdefault((shown, reference.all_logprobs, not reference.logprobs_sha256, reference.stream), reference)
     own = {reference.id for reference in group.references if not reference.foreign}
     for member in group.members:
         if member.outcome == "complete" and member.id not in own and member.role != "reference":
             options = [compare(member, reference, policy) for reference in kinds.values()]
             pairs.comparisons[member.id] = max(
-                options, key=lambda c: (c.result == "diverged", c.strength, c.reference.stream == member.stream)
+                options,
+                key=lambda c: (
+                    c.result == "diverged",
+                    c.strength,
+                    bool(c.reference.logprobs_sha256),
+                    c.reference.stream == member.stream,
+                ),
             )

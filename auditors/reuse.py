@@ -54,6 +54,8 @@ def mark_flushes(run: Run) -> None:
         if flush.succeeded and flush.server:
             generations = run.servers[flush.server].generations
             index = bisect_right(generations, flush.end_s, key=lambda generation: generation.start_s)
+            while index < len(generations) and (generations[index].status or 200) in range(400, 500):
+                index += 1  # it never reached the cache
             if index < len(generations) and flush.model in (None, generations[index].model):
                 generations[index].after_flush = flush.id
 

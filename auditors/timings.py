@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,7 @@ UNLABELLED = "(each request)"
 LEAST_CHANGE = 0.01  # of the baseline: machines drift by this much between blocks
 NOTCH = 1.58  # a median's 95% interval is this many interquartile ranges over the root of n (McGill, Tukey, Larsen)
 FEW_TRIALS = 5
+MOST_UNTIMED = 0.1
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Timing:
     ttft_s: float | None
     prefill_tps: float | None
     decode_tps: float | None
+    untimed: int = 0  # trials left out because a request failed
     baseline: str | None = None
     reduction_pct: float | None = None
     change: str | None = None  # faster, slower, no change or too few trials
@@ -118,7 +120,8 @@ def _timing(trials: list[Trial]) -> Timing:
 
 
 def _against(timing: Timing, baseline: Timing, same_work: bool) -> Timing:
-    if not baseline.median_s:
+    # Trials that hung were the slow ones, so without many of them the median flatters.
+    if not baseline.median_s or any(cell.untimed > MOST_UNTIMED * cell.trials for cell in (timing, baseline)):
         return timing
     saved_s = baseline.median_s - timing.median_s
     if timing.noise_s is None or baseline.noise_s is None:
@@ -139,8 +142,9 @@ def summarise(trials: list[Trial], baseline: str | None) -> list[Timing]:
     references = [trial.mode for trial in trials if trial.generations[0].role == "reference"]
     baseline = baseline or next(iter(references or [trial.mode for trial in trials]), None)
     timings = []
-    for modes in cells.values():
-        rows = {mode: _timing(cell) for mode, cell in modes.items()}
+    untimed = Counter((trial.workload, trial.mode) for trial in trials if not trial.timed)
+    for workload, modes in cells.items():
+        rows = {mode: replace(_timing(cell), untimed=untimed[workload, mode]) for mode, cell in modes.items()}
         work = {mode: {g.request_key for trial in cell for g in trial.generations} for mode, cell in modes.items()}
         for mode, timing in rows.items():
             compared = baseline is not None and baseline in rows and mode != baseline

@@ -18,7 +18,11 @@ from receipt.schemas.engines import engines
 from tests import support
 from tests.servers import simulator
 
-PAGES = {str(path.relative_to(support.ROOT)): path for glob in ("README.md", "docs/*.md", "examples/**/*.md") for path in sorted(support.ROOT.glob(glob))}
+PAGES = {
+    str(path.relative_to(support.ROOT)): path
+    for glob in ("README.md", "docs/*.md", "examples/**/*.md")
+    for path in sorted(support.ROOT.glob(glob))
+}
 COMMANDS = [name for names in SECTIONS.values() for name in names]
 
 
@@ -64,7 +68,8 @@ def test_other_commands_policies_and_links(page, tmp_path):
         (tmp_path / "receipt.toml").write_text(text)
         assert read_policy(tmp_path / "receipt.toml")
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
-        assert (target := PAGES[page].parent / file if file else PAGES[page]).exists()
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists()
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
@@ -80,7 +85,9 @@ def test_help_has_examples_that_parse(name):
 def test_every_check_table_probe_and_engine_is_listed():
     expected = {
         "docs/auditing.md": [f"| `{name}` |" for name in CHECKS],
-        "docs/policy.md": [f"| `{name}` | {', '.join(f'`{column}`' for column in table.columns)} |" for name, table in TABLES.items()],
+        "docs/policy.md": [
+            f"| `{name}` | {', '.join(f'`{column}`' for column in table.columns)} |" for name, table in TABLES.items()
+        ],
         "docs/probes.md": [f"| `{name}` |" for name in PROBES],
         "docs/engines.md": [f"| {name} |" for name in engines()],
     }

@@ -10,6 +10,12 @@ from receipt.auditors.generations import Generation
 
 def check(case: Case) -> Iterator[Finding]:
     policy, labels = case.policy, case.run.labels
+    if case.outside and not case.outside_differs and not case.outside_references:
+        message = (
+            "The bundle given with --references has no reply to these requests that was measured cold."
+            " Make it with `receipt replay --cold`."
+        )
+        yield Finding("coverage", "inconclusive", message)
     if not policy.required:
         if not policy.claims:
             yield Finding(
@@ -18,7 +24,7 @@ def check(case: Case) -> Iterator[Finding]:
                 "The policy requires no exactness and makes no claim, so nothing is proven. Add a [[claim]].",
             )
         return
-    proven = {c.candidate.mode for c in case.compared if case.is_hit(c.candidate)}
+    proven = {c.candidate.mode for c in case.compared if case.is_hit(c.candidate) and _has_words(c.candidate)}
     modes: list[str | None] = [mode for mode in labels.declared if labels.role(mode) == "candidate"]
     by_mode: dict[str | None, list[Generation]] = defaultdict(list)
     for generation in case.judged:
@@ -40,8 +46,12 @@ def check(case: Case) -> Iterator[Finding]:
         yield Finding("coverage", "inconclusive", message, ids(case.uncompared_hits))
 
 
+def _has_words(generation: Generation) -> bool:
+    return any(map(str.strip, generation.texts))
+
+
 def _why(case: Case, generations: list[Generation]) -> str:
-    complete = [generation for generation in generations if generation.outcome == "complete"]
+    complete = [generation for generation in generations if generation.outcome == "complete" and _has_words(generation)]
     if not case.run.generations:
         return "No generation was recorded. Name the engine with --upstream and send the suite to $RECEIPT_BASE_URL."
     if not generations:

@@ -10,14 +10,24 @@ LONGEST_PERIOD = 8
 WINDOW = 16
 STRIDE = 64
 RUN_INSIDE = 100  # characters, where the reply goes on afterwards
-RUN_AT_END, REPEATS_AT_END = 32, 12
+RUN_AT_END, REPEATS_AT_END = 32, 12  # where a limit or a disconnect cut the reply
+NATURAL_ENDS = ("stop", "tool_calls")
+ZEROS = frozenset("0,. \n")
 RUN_ALONE = 16  # where it is the whole reply
 RULE_CHARACTERS = frozenset("-=_*#~|+:.·•─━═┄┈│┼╌—–/\\ \t\n")  # noqa: RUF001
-RULE_INSIDE, RULE_AT_END = 1000, 400  # rules, table borders and padding are long by design
+RULE_INSIDE, RULE_AT_END = 1000, 400  # rules, tables, padding and rows of zeros are long by design
 
 
 def check(case: Case) -> Iterator[Finding]:
-    collapsed = {g: run for g in case.judged if (run := next(filter(None, map(collapse, g.texts)), None))}
+    collapsed = {
+        g: run
+        for g in case.judged
+        if (
+            run := next(
+                filter(None, (collapse(text, cut=g.finish_reason not in NATURAL_ENDS) for text in g.texts)), None
+            )
+        )
+    }
     if collapsed:
         first, (unit, length) = next(iter(collapsed.items()))
         repeats = [g for g in case.judged if g.request_key == first.request_key]
@@ -29,9 +39,9 @@ def check(case: Case) -> Iterator[Finding]:
         yield Finding("degeneration", "fail", message, ids(collapsed))
 
 
-def collapse(text: str) -> tuple[str, int] | None:
+def collapse(text: str, cut: bool) -> tuple[str, int] | None:
     """The repeated unit and the run's length. A run long enough to count must cover one of the windows tried."""
-    text, covered = text.rstrip() or text, 0
+    text, covered = text if text[-RULE_AT_END:].isspace() else text.rstrip(), 0
     last = len(text) - WINDOW
     for start in [*range(0, last, STRIDE), last] if last >= 0 else ():
         period = text.find(text[start : start + LONGEST_PERIOD], start + 1, start + WINDOW) - start
@@ -41,7 +51,7 @@ def collapse(text: str) -> tuple[str, int] | None:
         before = text[max(0, start - STRIDE - WINDOW) : start + period][::-1]
         length = covered - start + _matching(before, 0, period)
         unit = text[start : start + period]
-        if length >= _longest_healthy(unit, at_end=covered == len(text), alone=length == len(text)):
+        if length >= _longest_healthy(unit, at_end=cut and covered == len(text), alone=length == len(text)):
             return unit, length
     return None
 
@@ -58,8 +68,8 @@ def _matching(text: str, start: int, period: int) -> int:
 
 
 def _longest_healthy(unit: str, at_end: bool, alone: bool) -> int:
-    if RULE_CHARACTERS.issuperset(unit):
-        return RULE_AT_END if at_end else RULE_INSIDE
-    if not at_end:
+    if RULE_CHARACTERS.issuperset(unit) or (not alone and ("|" in unit or ZEROS.issuperset(unit))):
+        return RULE_AT_END if at_end or alone else RULE_INSIDE
+    if not (at_end or alone):
         return RUN_INSIDE
     return max(RUN_ALONE if alone else RUN_AT_END, REPEATS_AT_END * len(unit))

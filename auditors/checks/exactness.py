@@ -44,6 +44,12 @@ def check(case: Case) -> Iterator[Finding]:
         yield Finding(
             "exactness", "fail", f"In {named(false)} the engine's fingerprint is not that of its token IDs.", ids(false)
         )
+    if astray := [g for g in case.judged if g.outcome == "cancelled" and _strays(case, g)]:
+        message = (
+            f"The client dropped {named(astray)}, whose text had already left its reference's."
+            " Let it finish, to have it compared."
+        )
+        yield Finding("exactness", "warning", message, ids(astray))
     yield from _unstable(case)
     yield from _negative_controls(case)
 
@@ -62,6 +68,14 @@ def _explain(case: Case, comparison: Comparison) -> str:
     if reference.stream != candidate.stream:
         parts.append("The two differ in streaming too, so the fault may lie there and not in the cache.")
     return " ".join(parts)
+
+
+def _strays(case: Case, dropped: Generation) -> bool:
+    group = case.pairs.group_of[dropped.id]
+    if not group.comparable or group.unstable or not group.good_references:
+        return False
+    both = zip(dropped.texts[:2], group.good_references[0].texts[:2], strict=True)
+    return not all(whole.strip().startswith(begun.strip().rstrip("\ufffd")) for begun, whole in both)
 
 
 def _contradicts_its_ids(generation: Generation) -> bool:
@@ -91,7 +105,7 @@ def _negative_controls(case: Case) -> Iterator[Finding]:
             yield Finding(
                 "exactness",
                 "inconclusive",
-                f"The mode {mode} is both a reference and a negative control. Name them apart.",
+                f"The mode {mode} was marked as {' and as '.join(sorted(roles))}. Name them apart.",
             )
         elif labels.role(mode) == "negative_control" and mode not in caught:
             message = (

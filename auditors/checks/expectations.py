@@ -32,6 +32,8 @@ def check(case: Case) -> Iterator[Finding]:
         mixed = next((others for text, others in owners.items() if _holds(generation, text)), [])
         message = f"Exchange {generation.id} lacks its expected text {shortened(generation.expected or '', 60)!r}."
         message += f" It has that of {named(mixed)} instead." * bool(mixed)
+        if set(case.pairs.group_of[generation.id].good_references) <= {generation}:
+            message += " Send it again cold, to see whether the model misses it too."
         yield Finding("expectations", "fail", message, ids([generation, *mixed]))
     if rest := blamed[SHOWN:]:
         yield Finding(

@@ -1,5 +1,6 @@
 """A request that works cold doesn't break or hang warm."""
 
+import math
 from collections.abc import Iterator
 from itertools import islice
 
@@ -21,7 +22,7 @@ MESSAGES: dict[str, tuple[Level, str]] = {
 def check(case: Case) -> Iterator[Finding]:
     found: dict[str, list[Generation]] = {kind: [] for kind in MESSAGES}
     for group in case.pairs.groups:
-        answered = {g.mode for g in group.members if not _never_answered(case, g) and not _is_cold_reference(case, g)}
+        answered = _answered_until(case, group)
         has_reference = bool(group.good_references)
         for generation in group.members:
             if generation.role != "negative_control" and generation.outcome != "complete" and not _dropped(generation):
@@ -37,9 +38,14 @@ def check(case: Case) -> Iterator[Finding]:
     yield from _logged_faults(case)
 
 
-def _is_cold_reference(case: Case, generation: Generation) -> bool:
-    """In a suite with no labels the reference shares its mode with the warm request, and must not answer for it."""
-    return generation.role == "candidate" and generation.id in case.pairs.reference_ids
+def _answered_until(case: Case, group: Group) -> dict[str | None, float]:
+    """For each mode, the id up to which a hang is made good: by a later answer, or by a hit. A cold answer before it
+    shows nothing about the warm request."""
+    until: dict[str | None, float] = {}
+    for g in group.members:
+        if not _never_answered(case, g):
+            until[g.mode] = max(until.get(g.mode, 0), math.inf if case.is_hit(g) or g.role == "reference" else g.id)
+    return until
 
 
 def _dropped(generation: Generation) -> bool:
@@ -54,9 +60,9 @@ def _never_answered(case: Case, generation: Generation) -> bool:
     return stopped or gave_up or generation.status in BUSY
 
 
-def _kind(case: Case, group: Group, generation: Generation, answered: set[str | None]) -> str:
+def _kind(case: Case, group: Group, generation: Generation, answered: dict[str | None, float]) -> str:
     if _never_answered(case, generation):
-        return "other" if generation.mode in answered else "unanswered"
+        return "other" if generation.id < answered.get(generation.mode, 0) else "unanswered"
     if generation.outcome == "unparsed":
         return "unparsed"
     return "other" if generation.fingerprint and not group.comparable else "broken"  # a sampled reply may be empty

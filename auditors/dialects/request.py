@@ -10,7 +10,7 @@ from typing import Any
 from receipt.auditors.dialects.reply import whole_number
 from receipt.auditors.exchanges import Exchange
 from receipt.auditors.text import engine_json
-from receipt.schemas import limits
+from receipt.schemas import dialect_of, limits
 from receipt.schemas.compression import UnreadableEncoding
 
 # Known not to affect the output. Any other field, known or not, stays in the key.
@@ -35,6 +35,7 @@ ORDERED = frozenset(
 )
 PROMPT_FIELDS = ("system", "instructions", "tools", "messages", "input_prefix", "prompt", "input", "text", "input_ids")
 NOT_PROMPT_TEXT = ("role", "type", "cache_control")
+SETTINGS_KEYS = {"ollama": "options", "sglang": "sampling_params"}
 RANDOM_SEEDS = (-1, 2**32 - 1)
 
 
@@ -42,11 +43,12 @@ RANDOM_SEEDS = (-1, 2**32 - 1)
 class Request:
     key: str
     fields: dict[str, Any]
+    settings_key: str | None = None
 
     def _setting(self, *names: str) -> Any:
-        nested = (self.fields.get("options"), self.fields.get("sampling_params"))
-        scopes = [scope for scope in nested if isinstance(scope, dict)] or [self.fields]
-        return next((scope[name] for scope in scopes for name in names if scope.get(name) is not None), None)
+        scope = self.fields.get(self.settings_key) if self.settings_key else self.fields
+        found = (scope.get(name) for name in names if isinstance(scope, dict))
+        return next((value for value in found if value is not None), None)
 
     @property
     def greedy(self) -> bool:
@@ -76,8 +78,11 @@ def read_request(exchange: Exchange) -> Request:
     with suppress(ValueError, UnreadableEncoding):
         fields = engine_json(exchange.request.plain()[0])
         if isinstance(fields, dict):
+            settings_key = SETTINGS_KEYS.get(dialect_of(exchange.method, exchange.target) or "")
             kept = {name: value for name, value in fields.items() if name not in NEUTRAL}
-            return Request(hashlib.sha256(route + json.dumps(_canonical(kept)).encode()).hexdigest(), fields)
+            return Request(
+                hashlib.sha256(route + json.dumps(_canonical(kept)).encode()).hexdigest(), fields, settings_key
+            )
     # We can't tell what it asked, so it pairs with nothing.
     return Request(hashlib.sha256(route + b"%d" % exchange.id + exchange.request.body).hexdigest(), {})
 

@@ -15,6 +15,7 @@ from receipt.capture.addresses import parse_url
 from receipt.capture.journal import Journal
 from receipt.capture.watcher import Watcher
 from receipt.capture.ways import Changes, Relay
+from receipt.pins import system
 from receipt.seal.secrets import process_secrets
 
 MAX_SOCKET_PATH = 100
@@ -28,6 +29,8 @@ class SuiteRequests:
     ) -> None:
         self._journal, self._watcher, self._relay, self._changes = journal, watcher, relay, changes
         self._secret_variables = secret_variables
+        self._beginning = threading.Lock()
+        self._serving: dict[int, str] = {}
         self._mode: str | None = None
         self._references: set[str] = set()
         self._trials: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
@@ -76,7 +79,13 @@ class SuiteRequests:
         self._journal.note("step_end", t_s=ended_s, log=log, exit_status=exit_status, **results)
         self._pin(files, name)
 
-    def serve_begin(self, url: str, mode: str) -> dict[str, Any]:
+    def serve_begin(self, url: str, pid: int, labels: dict[str, str]) -> dict[str, Any]:
+        with self._beginning:  # marks go by time, so two modes at once would label each other's requests
+            self._serving = {other: mode for other, mode in self._serving.items() if system.describe(other)}
+            if clash := set(self._serving.values()) - {labels["mode"]}:
+                return {"clash": min(clash)}
+            self._serving[pid] = mode = labels["mode"]
+        self.mark(**labels)
         self._watcher.servers.expect(parse_url(url))
         return {
             "path": self._live_log(f"serve-{mode}.log")[1],

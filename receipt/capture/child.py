@@ -171,8 +171,10 @@ def run_copied(
     started: Callable[[], None] = lambda: None,
 ) -> int:
     """Run to the end with stdout and stderr live, giving a copy of each to its keeper."""
+    if os.path.sameopenfile(1, 2):  # two copiers would shuffle the lines, so the first keeper gets both
+        keepers = keepers[:1]
     copiers = [Copier(target, keep) for target, keep in enumerate(keepers, start=1)]
-    child = start(command, environment, *(copier.inlet for copier in copiers))
+    child = start(command, environment, copiers[0].inlet, copiers[-1].inlet)
     for copier in copiers:
         copier.begin()
     started()

@@ -13,6 +13,7 @@ from typing import Any
 from receipt.capture.sink import Sink
 from receipt.schemas.errors import ReceiptError
 
+RUN = "run"
 NOTES = "notes.jsonl"
 TRAFFIC = "traffic.bin"
 
@@ -56,9 +57,13 @@ class Journal(Sink):
         folder.parent.mkdir(parents=True, exist_ok=True)
         folder.mkdir(mode=0o700)
         (folder / ".gitignore").write_text("*\n")
-        self.folder = folder
-        self.traffic = folder / TRAFFIC
         self.lock = take_lock(folder)
+        self.folder = folder = folder / RUN
+        # A suite's `git clean -xfd` spares what looks like a repository of its own.
+        for name in ("objects", "refs"):
+            (folder / ".git" / name).mkdir(parents=True)
+        (folder / ".git/HEAD").write_text("ref: refs/heads/main\n")
+        self.traffic = folder / TRAFFIC
         self.origin_ns = time.monotonic_ns()
         self.failure: str | None = None
         self._notes = (folder / NOTES).open("ab", buffering=0)

@@ -50,7 +50,7 @@ class Recorder:
                 self._run(signals, ending)
         finally:
             if not self._started:
-                shutil.rmtree(self.journal.folder)
+                shutil.rmtree(self.journal.folder.parent)
         whole = self._relay_lasted and not self.journal.failure
         self.journal.note(
             "finish", state="recovered" if not whole else "interrupted" if self._interrupted else "complete"

@@ -90,6 +90,9 @@ class Servers:
         if not server.watched and (address in self.engines or server.scraper.engine is not UNKNOWN):
             server.watched = True
             self._logs.adopt(server.outputs, server.id, server.older_than_run)
+            if server.older_than_run and not (server.outputs or self._options.log or self._options.follow):
+                why = "its output goes to no file; name one with --log or --follow"
+                self._sink.note("unavailable", server=server.id, what="the server's log", why=why)
         if server.watched and server.end_s is None and not server.scraper.answered:
             server.scraper.start()
         return server

@@ -55,8 +55,10 @@ class Block:
         if is_up(self._destination, self._own_ports):
             advice = "Stop that server or choose another port. It has been left alone."
             raise ReceiptError(f"Something already listens on {self._destination.authority}.", advice)
-        control.ask("mark", **self._labels)
-        block = control.ask("serve_begin", url=self._url, mode=self._labels["mode"]) or self._unrecorded()
+        block = control.ask("serve_begin", url=self._url, pid=os.getpid(), labels=self._labels) or self._unrecorded()
+        if "clash" in block:
+            advice = "Run blocks one after another, or label each request with X-Receipt-Mode."
+            raise ReceiptError(f"A block of the mode {block['clash']} is still running.", advice)
         self._log = block["path"]
         with Signals() as signals, open(self._log, "ab") as log:
             server = subprocess.Popen(

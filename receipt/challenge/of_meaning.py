@@ -161,10 +161,11 @@ def _step(copy: Copy, case: Case) -> bool:
 
 @kind("an observation's verdict reversed", "observations")
 def _observation(copy: Copy, case: Case) -> bool:
-    for name in (step.event["observations"] for step in case.steps if "observations" in step.event):
+    for step in (step for step in case.steps if "observations" in step.event):
+        name = step.event["observations"]
         report = engine_json(copy.read(name))
         row = report["observations"][0]
-        row["passed"] = not row.get("passed", row["actual"] == row["expected"])
+        row["passed"] = not step.observations[-len(report["observations"])].passed
         copy.write(name, json.dumps(report).encode())
         return True
     return False

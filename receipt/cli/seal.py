@@ -20,7 +20,7 @@ def command(path: str, key: str | None) -> None:
     import shutil
     from pathlib import Path
 
-    from receipt.capture.journal import journal_folder, read_notes, take_lock
+    from receipt.capture.journal import RUN, journal_folder, read_notes, take_lock
     from receipt.cli.recording import announce, signing_key
     from receipt.schemas import MANIFEST, SIGNATURE
     from receipt.schemas.errors import ReceiptError
@@ -33,7 +33,7 @@ def command(path: str, key: str | None) -> None:
     journal = journal_folder(bundle)
     if journal.is_dir():
         take_lock(journal, wait_s=3)  # a relay outlives its recorder by a moment
-        start = next((note for note in read_notes(journal) if note["type"] == "start"), None)
+        start = next((note for note in read_notes(journal / RUN) if note["type"] == "start"), None)
         if start and not is_sealed_from(bundle, start):
             return announce(seal(bundle, signing_key(key or start["key"])), path)
         if not start and not (bundle / MANIFEST).exists():

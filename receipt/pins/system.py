@@ -222,10 +222,22 @@ def mapped_files(pid: int) -> list[Mapped]:
     return [Mapped(name, name, name.endswith((".dylib", ".so", ".metallib"))) for name in _lsof(pid, "txt")]
 
 
+def _written_descriptors(pid: int) -> list[str]:
+    """Stdout and stderr; and where either is a pipe, what its reader writes to, as `tee` does."""
+    paths = [f"/proc/{pid}/fd/1", f"/proc/{pid}/fd/2"]
+    if pipes := {target for target in map(_link, paths) if target.startswith("pipe:")}:
+        for reader in (name for name in os.listdir("/proc") if name.isdigit() and _link(f"/proc/{name}/fd/0") in pipes):
+            with suppress(OSError):  # a link's own mode says how the file was opened
+                paths += [
+                    entry.path for entry in os.scandir(f"/proc/{reader}/fd") if os.lstat(entry).st_mode & stat.S_IWUSR
+                ]
+    return paths
+
+
 def output_files(pid: int) -> list[Output]:
     """The regular files behind a process's stdout and stderr."""
     outputs = []
-    for path in [f"/proc/{pid}/fd/1", f"/proc/{pid}/fd/2"] if LINUX else _lsof(pid, "1,2"):
+    for path in _written_descriptors(pid) if LINUX else _lsof(pid, "1,2"):
         with suppress(OSError):
             status = os.stat(path)
             flags = re.search(r"^flags:\s+(\d+)", read_text(path.replace("/fd/", "/fdinfo/")) if LINUX else "", re.M)

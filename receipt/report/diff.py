@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from receipt.auditors.case import Case
+from receipt.auditors.checks.responses import BUSY
 from receipt.auditors.divergence import locate
 from receipt.auditors.findings import EXIT_CODES, counted
 from receipt.auditors.generations import LANDMARK_BYTES, LANDMARKS, Generation
@@ -35,12 +36,16 @@ class Replies:
 def _by_request(case: Case) -> dict[str, list[Generation]]:
     found = defaultdict(list)
     for generation in case.judged:
-        if generation.outcome != "cancelled":
+        if generation.outcome != "cancelled" and generation.ended_by != "refused" and generation.status not in BUSY:
             found[generation.request_key].append(generation)
     return found
 
 
 def _unmatched(ours: list[Generation], theirs: list[Generation]) -> Generation | None:
+    """One of ours that ended in a way, or with a reply, that none of theirs did."""
+    outcomes = {generation.outcome for generation in theirs}
+    if broken := [g for g in ours if g.outcome not in (*outcomes, "complete")]:
+        return broken[0]
     kinds = [
         {(g.fingerprint, g.ids_sha256): g for g in side if g.outcome == "complete"}.values() for side in (ours, theirs)
     ]

@@ -79,7 +79,8 @@ def _exactness(audit: Audit, case: Case) -> Section:
         f" {sum(bool(g.reasoning) for g in complete):,} with reasoning;"
         f" {counted(counts['cancelled'], 'cancelled stream')}; {counted(len(logs), 'native log')}.",
         f"{counts['compared']:,} compared with {counted(references, 'cold reference')}"
-        f"{' and those of another bundle' if case.outside else ''}: {counts['exact']:,} exact,"
+        f"{f' and {len(case.outside_references):,} from another bundle' if case.outside else ''}:"
+        f" {counts['exact']:,} exact,"
         f" {counts['within_tolerance']:,} within tolerance, {counts['diverged']:,} diverged.",
         f"{counted(counts['cache_hits'], 'compared reply was a cache hit', 'compared replies were cache hits')};"
         f" {counted(counts['uncompared_hits'], 'hit')} not compared.",

@@ -146,7 +146,7 @@ def timings(case: Case, rates: bool) -> Section:
         row = [
             t.workload,
             t.mode,
-            t.trials,
+            f"{t.trials} of {t.trials + t.untimed}" if t.untimed else t.trials,
             seconds(t.median_s),
             f"{seconds(t.min_s)} to {seconds(t.max_s)}",
             percent(t.cached_share),
@@ -154,9 +154,9 @@ def timings(case: Case, rates: bool) -> Section:
         ]
         speeds = [UNKNOWN if rate is None else f"{rate:,.0f}" for rate in (t.prefill_tps, t.decode_tps)]
         rows.append(row + [seconds(t.ttft_s), *speeds] * rates)
-    return Section(
-        "Timings", columns=columns + ["First token s", "Prefill tokens/s", "Decode tokens/s"] * rates, rows=rows
-    )
+    columns += ["First token s", "Prefill tokens/s", "Decode tokens/s"] * rates
+    kept = [index for index, column in enumerate(columns) if column]
+    return Section("Timings", columns=[columns[i] for i in kept], rows=[[row[i] for i in kept] for row in rows])
 
 
 def claims(case: Case) -> Section:

@@ -11,17 +11,24 @@ from pathlib import Path
 
 from receipt import __version__
 from receipt.capture.addresses import is_loopback
-from receipt.capture.journal import TRAFFIC, RecorderError, journal_folder
+from receipt.capture.journal import RUN, TRAFFIC, RecorderError, journal_folder
 from receipt.schemas import EVENTS, EXCHANGES, FORMAT, MANIFEST, POLICY, SIGNATURE, limits
 from receipt.seal import notes as journal_notes
+from receipt.seal.archives import Unsearchable
 from receipt.seal.exchanges import Exchanges
-from receipt.seal.files import copy_redacted, is_unsearchable, learn_from_file
+from receipt.seal.files import copy_redacted, learn_from_file
 from receipt.seal.notes import Notes, Record, ServerList, fields, redacted
 from receipt.seal.redaction import Redactor, encoded
-from receipt.seal.secrets import text_secrets
+from receipt.seal.secrets import process_secrets, text_secrets
 from receipt.seal.signing import SigningError, SigningKey
 from receipt.seal.traffic import Traffic
 from receipt.seal.writer import Written, sign_manifest, write_manifest, write_records
+
+NOTHING_SEEN = (
+    "no generation was recorded. If the suite sets no_proxy, or its client ignores proxies, or the engine is on another"
+    " machine, give --upstream URL and use $RECEIPT_BASE_URL or a --listen port."
+)
+RESETS_SEEN = "a closed port resets curl and wget here, and doesn't refuse them. In a wait loop use --retry-all-errors."
 
 
 @dataclass
@@ -33,7 +40,12 @@ class Sealed:
 
 def seal(bundle: Path, key: SigningKey) -> Sealed:
     """The caller holds the journal's lock."""
-    journal = journal_folder(bundle)
+    root = journal_folder(bundle)
+    journal = root / RUN
+    if not journal.is_dir():
+        raise RecorderError(
+            f"The run is lost: something removed {root}.", "Give -o a place that the suite leaves alone."
+        )
     draft = journal / "draft"
     unsigned = None
     try:
@@ -51,9 +63,10 @@ def seal(bundle: Path, key: SigningKey) -> Sealed:
         draft.rename(bundle)  # fails on anything there but an empty folder
     except OSError as error:
         shutil.rmtree(draft, ignore_errors=True)
-        advice = f"The run is safe in {journal}. Make room, then run `receipt seal {bundle}`."
+        cure = f"Move {bundle} away" if bundle.exists() else "Make room"
+        advice = f"The run is safe in {root}. {cure}, then run `receipt seal {bundle}`."
         raise RecorderError(f"Can't write the bundle {bundle}: {error.strerror}.", advice) from None
-    shutil.rmtree(journal)
+    shutil.rmtree(root)
     if unsigned:
         advice = f"The run is safe in {bundle}. Sign it with `receipt seal {bundle} --key FILE`."
         raise RecorderError(unsigned.cause, advice)
@@ -79,8 +92,9 @@ def _taught_redactor(journal: Path, notes: Notes, files: list[Path]) -> Redactor
             redactor.learn_identity(host=note["host"])
     redactor.learn_secrets(value for note in notes["secrets"] for value in note["values"])
     survivors = [process for note in notes["cleanup"] for process in note["survivors"]]
-    texts = [" ".join(note["command"]) for note in [*notes["start"], *survivors]]
-    texts += [note["value"] for note in notes["pin"] if note["kind"] == "command"]
+    texts = [note["value"] for note in notes["pin"] if note["kind"] == "command"]
+    for process in survivors:
+        redactor.learn_secrets(process_secrets(process["command"], {}, ()))
     for text in texts:
         redactor.learn_secrets(text_secrets(text))
     texts += [note["body"] or "" for note in notes["scrape"] if note["kind"] == "info"]
@@ -101,7 +115,7 @@ def _write(journal: Path, draft: Path) -> Sealed:
         written = write_records(draft / EXCHANGES, exchanges.records(servers.at))
     if exchanges.unreadable:
         why = "their content encoding can't be read, so they couldn't be searched for secrets"
-        notes["unavailable"].append({"what": f"the bodies of {exchanges.unreadable} messages", "why": why})
+        notes["withheld"].append({"what": f"the bodies of {exchanges.unreadable} messages", "why": why})
     names = _copy_files(redactor, notes, files, draft)
     (draft / POLICY).write_bytes(_clean_policy(redactor, b"".join(path.read_bytes() for path in journal.glob(POLICY))))
 
@@ -124,11 +138,16 @@ def _write(journal: Path, draft: Path) -> Sealed:
         "servers": [redacted(redactor, _renamed(server, names)) for server in servers.records],
         "pins": pins,
         "capture": {"passed_through": passed, "bypassed": _distinct(redactor, notes["bypassed"]), **traffic.stats},
-        "unavailable": _distinct(redactor, servers.renumbered(notes["unavailable"])),
+        "unavailable": _distinct(redactor, [*servers.renumbered(notes["unavailable"]), *notes["withheld"]]),
         "redacted": dict(+redactor.counts),
     }
     write_manifest(draft, predicate)
-    return Sealed(written.records, state, list(_past_limits(draft, written, events_written)))
+    warnings = [f"left out {note['what']}: {note['why']}." for note in notes["withheld"]]
+    if not (exchanges.generations or notes["step_begin"]):
+        warnings.append(NOTHING_SEEN)
+    if exchanges.resets and run["exit_status"]:
+        warnings.append(RESETS_SEEN)
+    return Sealed(written.records, state, [*warnings, *_past_limits(draft, written, events_written)])
 
 
 def _copy_files(redactor: Redactor, notes: Notes, files: list[Path], draft: Path) -> dict[str, str]:
@@ -140,12 +159,16 @@ def _copy_files(redactor: Redactor, notes: Notes, files: list[Path], draft: Path
         while name in names.values():
             name += "_"
         names[f"{folder}/{path.name}"] = name
-        for note, end in zip(
-            growth, copy_redacted(redactor, path, draft / name, [note["end"] for note in growth]), strict=True
-        ):
+        try:
+            ends = copy_redacted(redactor, path, draft / name, [note["end"] for note in growth])
+        except Unsearchable:
+            (draft / name).write_bytes(b"")
+            ends = [0] * len(growth)
+            notes["withheld"].append(
+                {"what": f"the content of {name}", "why": "it is packed in a way that can't be searched for secrets"}
+            )
+        for note, end in zip(growth, ends, strict=True):
             note["end"] = end
-        if is_unsearchable(path):
-            notes["unavailable"].append({"what": f"the redaction of {name}", "why": "it is an archive"})
     for lost in notes.logs.keys() - names.keys():  # the disk was full
         del notes.logs[lost]
     return names

@@ -35,11 +35,13 @@ class Exchanges:
         self._index: list[tuple[int, int, str]] = []
         self._secret_prompted = False
         self.kept = set(kept)
-        self.unreadable = 0
+        self.unreadable = self.generations = self.resets = 0
         for exchange in traffic:
             generation = dialect_of(exchange.method, exchange.target)
             if generation:
                 self.kept.add(exchange.address)
+                self.generations += 1
+            self.resets += exchange.connected_ns is None
             self._learn(exchange, bool(generation))
             if generation or exchange.connected_ns is not None:  # not each poll of a port that isn't open yet
                 self._index.append((exchange.start_ns, spool.tell(), exchange.address))
@@ -94,7 +96,7 @@ class Exchanges:
     def _target(self, target: str) -> str:
         """A user called `chat` or `api` must not change what a route is."""
         path, mark, query = target.partition("?")
-        return self._redactor.metadata(path.encode(), names=False).decode() + self._redactor.text(mark + query)
+        return self._redactor.label(path) + self._redactor.text(mark + query)
 
     def _generated(self, body: bytes) -> bytes:
         """A prompt or reply loses only known secrets; but an engine may name its model by path."""
@@ -129,7 +131,11 @@ class Exchanges:
 
     def _header(self, name: str, value: str) -> str:
         if name.lower().startswith(LABEL_PREFIX):
-            return self._redactor.secrets(value.encode("latin-1")).decode("latin-1")
+            return (
+                self._redactor.secrets(value.encode("latin-1")).decode("latin-1")
+                if name.lower().endswith("expect")
+                else self._redactor.label(value)
+            )
         if name.lower() == "host":
             return self._redactor.text(value)
         if KEPT_HEADERS.fullmatch(name):

@@ -1,30 +1,21 @@
 """Copies logs and attachments into a bundle, redacted, a block at a time."""
 
-import gzip
-import zlib
+import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
+from receipt.seal.archives import Repacker, Unsearchable, is_packed
 from receipt.seal.redaction import Redactor
 
 BLOCK_BYTES = 1 << 22
 HELD_BYTES = 1 << 14  # longer than any secret or private key
-GZIP = b"\x1f\x8b"
-OTHER_ARCHIVES = (b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9", b"7z\xbc\xaf")
 
 
-def _opening(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(8192)
-
-
-def is_unsearchable(path: Path) -> bool:
-    return _opening(path).startswith(OTHER_ARCHIVES)
-
-
-def _pieces(file: IO[bytes] | gzip.GzipFile, ends: Sequence[int]) -> Iterator[tuple[bytes, bool]]:
+def _pieces(file: IO[bytes], ends: Sequence[int]) -> Iterator[tuple[bytes, bool]]:
     """Pieces that split no secret, each saying whether it is the last before one of `ends`."""
     held, position = b"", 0
     for end in [*ends, None]:
@@ -52,28 +43,30 @@ def _safe_cut(data: bytes) -> int:
 
 
 def learn_from_file(redactor: Redactor, path: Path) -> None:
-    opener: Any = gzip.open if _opening(path).startswith(GZIP) else open
-    with suppress(gzip.BadGzipFile, EOFError, zlib.error), opener(path, "rb") as file:
-        for piece, _ in _pieces(file, ()):
-            redactor.learn_from(piece)
+    def learn(source: Path, target: Path | None = None) -> None:
+        with source.open("rb") as file:
+            for piece, _ in _pieces(file, ()):
+                redactor.learn_from(piece)
+        if target:
+            target.touch()
+
+    if not is_packed(path):
+        return learn(path)
+    with suppress(Unsearchable), tempfile.TemporaryDirectory(dir=path.parent.parent) as scratch:
+        Repacker(Path(scratch), learn, str).repack(path, Path(scratch, "unused"))
+    return None
 
 
 def copy_redacted(redactor: Redactor, source: Path, target: Path, ends: Sequence[int] = ()) -> list[int]:
-    """Returns where each of `ends` lies in the copy: at the last line that was whole by then."""
+    """Returns where each of `ends` lies in the copy: at the last line that was whole by then. Raises Unsearchable."""
     target.parent.mkdir(exist_ok=True)
-    opening = _opening(source)
-    if opening.startswith(GZIP) and not ends:
-        with (
-            suppress(gzip.BadGzipFile, EOFError, zlib.error),
-            gzip.open(source) as packed,
-            gzip.open(target, "wb") as out,
-        ):
-            out.writelines(redactor.metadata(piece) for piece, _ in _pieces(packed, ()))
-            return []
-    # In a picture or a trace, a short name or an address is more likely chance than a leak.
-    text = b"\0" not in opening or source.parent.name == "logs"
+    if is_packed(source):
+        Repacker(source.parent.parent, partial(copy_redacted, redactor), redactor.text).repack(source, target)
+        return [target.stat().st_size] * len(ends)
     moved = []
     with source.open("rb") as file, target.open("wb") as copy:
+        # In a picture or a trace, a short name or an address is more likely chance than a leak.
+        text = b"\0" not in os.pread(file.fileno(), 8192, 0) or source.parent.name == "logs"
         for piece, at_end in _pieces(file, ends):
             copy.write(redactor.metadata(piece, names=text, addresses=text))
             if at_end:

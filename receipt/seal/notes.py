@@ -58,7 +58,7 @@ def redacted(redactor: Redactor, record: Record) -> Record:
         elif key in TEXT_FIELDS:
             clean[key] = redactor.text(value)
         elif key in ("name", "mode", "workload"):
-            clean[key] = redactor.secrets(encoded(value)).decode()
+            clean[key] = redactor.label(value)
     return clean
 
 
@@ -119,6 +119,8 @@ def pins(notes: Notes, servers: ServerList, redactor: Redactor) -> Iterator[Reco
                 notes["unavailable"].append({"what": f"the hash of {note['name']}", "why": why})
         elif "value" in pin:
             pin["value"] = redactor.text(pin["value"], addresses=pin["kind"] not in ("package", "toolchain"))
+        if "step" in pin:
+            pin["step"] = redactor.label(pin["step"])
         yield pin | {"name": redactor.text(pin["name"], addresses=False)}
 
 

@@ -20,9 +20,11 @@ from receipt.seal.secrets import (
     BEARER,
     SECRET_FLAG,
     SECRET_QUERY,
+    SECRET_WORD,
     URL_CREDENTIALS,
     WELL_KNOWN,
     looks_random,
+    text_secrets,
 )
 
 REMOVED = "REDACTED"
@@ -52,11 +54,27 @@ def fast_pattern(pattern: str | bytes) -> Any:
 
 
 GIVEAWAYS = [fast_pattern(pattern) for pattern in (ANNOUNCED, BEARER, WELL_KNOWN)]
+MAY_BE_GIVEN = fast_pattern(
+    rf"""[A-Z_]*(?:KEY|TOKEN|SECRET|PASS|CRED|AUTH)[A-Z_\d]*=['"]?\S+"""
+    rf"|(?i:--[\w-]*{SECRET_WORD}[= ]|[?&][\w-]*{SECRET_WORD}=)\S+"
+    r"|://[^/\s@:]*:[^/\s@]+@"
+)
+PLAIN_VALUE = re.compile(r"[\w+/.~=-]+")
 ANY_ADDRESS = fast_pattern(PRIVATE_ADDRESS)
 
 
 def encoded(text: str) -> bytes:
     return text.encode(errors="replace")
+
+
+def _as_word(name: bytes) -> bytes:
+    """The name comes first so that `re` can search for it; what precedes it is checked afterwards."""
+    word = re.escape(name)
+    if len(name) >= MIN_SECRET_LENGTH:
+        return word
+    joiners = b"A-Za-z0-9" + b"_" * (len(name) < 4)
+    escape_before = rb"(?<=\\[nt]%b)|(?<=[\[;]\dm%b)|(?<=[\[;]\d\dm%b)" % (word, word, word)  # a newline, a colour
+    return rb"%b(?:(?<![%b.]%b)|%b)(?![%b])" % (word, joiners, word, escape_before, joiners)
 
 
 class Redactor:
@@ -89,6 +107,11 @@ class Redactor:
         for pattern in GIVEAWAYS:
             values = {match[1].decode("latin-1").rstrip(".") for match in pattern.finditer(metadata)}
             self.learn_secrets(filter(looks_random, sorted(values)))
+        for match in MAY_BE_GIVEN.finditer(metadata):  # as `set -x` and usage messages print them
+            values = set(text_secrets(match[0].decode("latin-1")))
+            self.learn_secrets(
+                value for value in sorted(values) if looks_random(value) and PLAIN_VALUE.fullmatch(value)
+            )
 
     def learn_identity(self, home: str = "", user: str = "", host: str = "") -> None:
         if home.strip("/"):
@@ -123,10 +146,7 @@ class Redactor:
             data = self._replace("secret", PRIVATE_KEY, f"{REMOVED}_PRIVATE_KEY".encode(), data)
         for name, (kind, placeholder) in sorted(self._names.items(), key=lambda item: -len(item[0])):
             if name in data and (names or len(name) >= MIN_SECRET_LENGTH):
-                # The name comes first so that `re` can search for it; what precedes it is checked afterwards.
-                word = re.escape(name)
-                boundary = rb"(?<![A-Za-z0-9_.]%b)(?![A-Za-z0-9_])" % word if len(name) < MIN_SECRET_LENGTH else b""
-                data = self._replace(kind, word + boundary, placeholder, data)
+                data = self._replace(kind, _as_word(name), placeholder, data)
         if addresses and ANY_ADDRESS.search(data):
             data = self._replace("address", LONE_ADDRESS, self._address, data)
         return data
@@ -136,7 +156,7 @@ class Redactor:
 
     def homes(self, data: bytes) -> bytes:
         for home in sorted(self._homes, key=len, reverse=True):
-            for spelling in {home, home.replace(b"/", b"\\/")}:
+            for spelling in (home, home.replace(b"/", b"\\/"), home.replace(b"/", b"%2F")):
                 if spelling in data:
                     data = self._replace("home", re.escape(spelling) + rb"(?![\w-])", b"/REDACTED_HOME", data)
         if b"/home/" in data or b"/Users/" in data:
@@ -149,6 +169,10 @@ class Redactor:
         for pattern in (SECRET_FLAG, SECRET_QUERY, URL_CREDENTIALS):
             text = pattern.sub(self._remove_last_group, text)
         return text
+
+    def label(self, text: str) -> str:
+        """For a route, a mode or a workload, which must go on meaning what it meant."""
+        return self.homes(self.secrets(encoded(text))).decode()
 
     def command(self, words: Iterable[str]) -> list[str]:
         return [

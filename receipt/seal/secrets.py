@@ -12,6 +12,8 @@ from urllib.parse import unquote
 # The last word of a name decides: API_KEY and hf-token are secrets; max_tokens, KEY_FILE and --cache-key-type aren't.
 SECRET_WORD = r"(?:api[-_]?keys?|keys?|token|secret|password|passwd|passphrase|pass|creds?|credentials?|auth|pat)"
 SECRET_NAME = re.compile(rf"(?:^|[-_.]){SECRET_WORD}(?:[-_]?\d+)?$|secret|password", re.IGNORECASE)
+ANY_KEY = re.compile(r"^(?!.*(?:api|secret|access|admin|auth|private)).*keys?$", re.IGNORECASE)
+FIELD_NAME = re.compile(r"[a-z]+(?:_[a-z]+){0,2}")
 SECRET_FLAG = re.compile(
     rf"(?<![\w-])(--(?:[\w-]+-)?{SECRET_WORD}|-hft)([= ]+['\"]?)([^\s'\"-][^\s'\"]*)", re.IGNORECASE
 )
@@ -38,12 +40,19 @@ def looks_random(value: str) -> bool:
     return not value.startswith(("/", "REDACTED_")) and bool(mixed or len(value) >= 20)
 
 
+def _is_secret(name: str, value: str) -> bool:
+    """SORT_KEY=prompt_tokens is a key of another kind."""
+    return bool(SECRET_NAME.search(name) or name == "-hft") and not (
+        ANY_KEY.search(name) and FIELD_NAME.fullmatch(value)
+    )
+
+
 def text_secrets(text: str) -> list[str]:
     """From a command line, a URL or a script."""
-    found = [value for match in SECRET_FLAG.finditer(text) for value in match[3].split(",")]
+    found = [v for match in SECRET_FLAG.finditer(text) for v in match[3].split(",") if _is_secret(match[1], v)]
     found += [unquote(match[2]) for match in SECRET_QUERY.finditer(text)]
     found += [unquote(match[2].partition(":")[2]) for match in URL_CREDENTIALS.finditer(text)]
-    found += [match[2] for match in ASSIGNMENT.finditer(text) if SECRET_NAME.search(match[1])]
+    found += [match[2] for match in ASSIGNMENT.finditer(text) if _is_secret(match[1], match[2])]
     return [value for value in found if not value.startswith(("$", "/", "~", "./"))]
 
 
@@ -65,12 +74,21 @@ def process_secrets(
     command: Sequence[str], environment: Mapping[str, str], named: Iterable[str], cwd: str = ""
 ) -> list[str]:
     found = text_secrets(" ".join(command))
+    flag = ""
+    for word in command:
+        flag = word if word.startswith("-") else flag
+        if header := re.fullmatch(r"([\w-]+): (.+)", word):
+            found += header_secrets(header[1], header[2])
+        elif flag in ("-u", "--user") and re.fullmatch(r"[\w.@-]+:[^/\s]\S*", word):
+            found.append(word.partition(":")[2])
+        elif flag != word and re.fullmatch(r"--api-keys?", flag) and looks_random(word):  # vLLM takes several
+            found.append(word)
     for flag, value in zip(command, command[1:]):  # noqa: B905, RUF007 (Python 3.8)
         if re.fullmatch(rf"--[\w-]*{SECRET_WORD}-file", flag):
             with suppress(OSError, ValueError), open(os.path.join(cwd, value)) as file:
                 found += file.read(1 << 16).split()
     for name, value in environment.items():
-        if SECRET_NAME.search(name) and not (value.startswith("/") and os.path.exists(value)):
+        if _is_secret(name, value) and not (value.startswith("/") and os.path.exists(value)):
             found += [value, *value.split(",")]
         elif "://" in value:
             found += text_secrets(value)

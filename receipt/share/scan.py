@@ -12,7 +12,7 @@ from receipt.auditors.exchanges import Exchange
 from receipt.auditors.reader import Bundle
 from receipt.auditors.storage import BLOCK_BYTES
 from receipt.schemas import EVENTS, EXCHANGES
-from receipt.seal.files import GZIP, OTHER_ARCHIVES
+from receipt.seal.archives import GZIP, MAGIC
 from receipt.seal.redaction import GIVEAWAYS, LONE_ADDRESS, OTHER_HOMES, PRIVATE_ADDRESS, fast_pattern
 from receipt.seal.secrets import looks_random
 
@@ -96,8 +96,8 @@ def _in_records(bundle: Bundle, name: str) -> Iterator[Suspect]:
 
 def _in_file(name: str, blocks: Iterator[bytes]) -> Iterator[Suspect]:
     first = next(blocks, b"")
-    if first.startswith(OTHER_ARCHIVES):
-        yield Suspect(name, "an archive, which can't be searched", "")
+    if first.startswith(MAGIC) and not first.startswith(GZIP):
+        yield Suspect(name, "an archive, which this last look can't open", "")
     blocks = chain([first], blocks)
     held, line = b"", 1
     for block in _gunzipped(blocks) if first.startswith(GZIP) else blocks:
@@ -114,7 +114,9 @@ def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
         for block in blocks:
             while block:
                 yield decoder.decompress(block, BLOCK_BYTES)
-                block = decoder.unconsumed_tail
+                block = decoder.unused_data if decoder.eof else decoder.unconsumed_tail
+                if decoder.eof:  # another member may follow
+                    decoder = zlib.decompressobj(zlib.MAX_WBITS + 16)
 
 
 def scan(bundle: Bundle) -> Iterator[Suspect]:

@@ -68,6 +68,12 @@ class TestColdness:
         good.ask(cached=992)
         assert found(good.audit()) == ["warning:coldness"]
 
+    def test_a_bad_request_does_not_use_up_a_flush(self, good):
+        good.exchange("/flush_cache", "", "")
+        good.ask({"error": "too long"}, prompt="Another", status=400)
+        good.ask(cached=992)
+        assert "fail:coldness" in found(good.audit())
+
     def test_erasing_one_slot_promises_nothing(self, good):
         good.exchange("/slots/0?action=erase", {}, {"n_erased": 55})
         good.ask(cached=992)
@@ -121,6 +127,14 @@ class TestCoverage:
     def test_two_empty_replies(self):
         assert "inconclusive:coverage" in found(Draft().pair(whole(""), whole("", 999)).audit())
 
+    def test_two_blank_replies(self):
+        assert found(Draft().pair(whole("\n"), whole("\n", 999)).audit()) == ["inconclusive:coverage"]
+
+    def test_references_from_a_bundle_that_has_none(self, good):
+        other = Draft()
+        other.ask(whole("Something else.", cached=None))
+        assert found(good.audit(references=other.write())) == ["inconclusive:coverage"]
+
     def test_claims_alone_need_a_claim_that_reads_evidence(self):
         draft, optional = Draft(), "[exactness]\nrequired = false\n"
         draft.step()
@@ -168,6 +182,12 @@ class TestResponses:
         good.ask(prompt="Another")
         assert found(good.audit()) == ["warning:responses"]
 
+    def test_a_cold_answer_does_not_make_good_a_warm_hang(self, good):
+        good.off().ask(prompt="Another")
+        good.on().ask(prompt="Another")
+        good.ask("", prompt="Another", status=None, ended_by="client")
+        assert found(good.audit()) == ["inconclusive:responses"]
+
     def test_a_hang_with_no_labels(self):
         draft = Draft()
         for cached in (0, 999):
@@ -203,11 +223,14 @@ class TestDegeneration:
             "中" * 40,
             " the" * 30 + " t",
             "=" * 500,
+            "Hello" + "\n" * 2000,
             "\n" * 500,
         ],
     )
     def test_the_same_loop_on_both_sides(self, text):
-        assert found(Draft().pair(whole(text), whole(text, 999)).audit()) == ["fail:degeneration"]
+        assert found(Draft().pair(whole(text, finish="length"), whole(text, 999, finish="length")).audit()).count(
+            "fail:degeneration"
+        )
 
     def test_a_loop_in_tool_arguments(self, good):
         good.ask(whole(tool_calls=[{"function": {"name": "f", "arguments": '{"a": "' + "!" * 200}}]), prompt="Another")
@@ -223,6 +246,9 @@ class TestDegeneration:
             "The mill stood by the river. " * 40,
             "zeros = [" + "0, " * 16 + "0]",
             "Wow!!!!!",
+            "The null hash is " + "0" * 64,
+            "A googol is 1" + "0" * 100 + " in full.",
+            "| tests " + "| ✅ " * 30 + "|",
         ],
     )
     def test_healthy_repetition(self, text):

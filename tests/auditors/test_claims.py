@@ -43,6 +43,7 @@ def good():
         ("SELECT nullif(cached_tokens, 0) FROM generations", {"at_least": 1}, "inconclusive"),
         ("SELECT nullif(cached_tokens, 0) FROM generations", {"at_most": 1}, "fail"),
         ("SELECT count(*) FROM steps WHERE exit_status", {"equals": 0}, "inconclusive"),
+        ("SELECT count(*) FROM samples JOIN blocks USING (block)", {"equals": 0}, "inconclusive"),
         ("SELECT nothing FROM generations", {"equals": 0}, "inconclusive"),
         ("SELECT held + cap FROM cache WHERE unit = 'MiB' AND line = 2 AND mode = 'on'", {"equals": 36377.5}, "pass"),
         (

@@ -135,6 +135,7 @@ def test_requests_never_pair_across_weights():
         ({"temperature": 0.7}, "", "inconclusive"),
         ({"temperature": None}, "", "inconclusive"),
         ({"temperature": 0.7, "seed": -1}, "", "inconclusive"),
+        ({"options": {"num_ctx": 4096}}, "", "pass"),
         ({"temperature": 0.7, "seed": 3}, "", "pass"),
         ({"temperature": 0.7, "top_k": 1}, "", "pass"),
         ({"temperature": 0.7}, "[exactness]\ndeterministic = true", "pass"),
@@ -227,8 +228,21 @@ def test_a_negative_control_must_diverge_and_stays_out_of_everything_else():
     assert {timing.mode for timing in audit.case.timings} == {"off", "on"}
 
 
-def test_a_mode_cannot_be_both_reference_and_control():
-    assert "inconclusive:exactness" in found(Draft().pair().mark("off", "negative_control").audit())
+@pytest.mark.parametrize("mode", ["off", "on"])
+def test_a_mode_cannot_become_a_negative_control_afterwards(mode):
+    assert "inconclusive:exactness" in found(Draft().pair().mark(mode, "negative_control").audit())
+
+
+def test_a_dropped_stream_that_had_gone_astray_is_a_warning():
+    draft = Draft().pair()
+    draft.ask(sse(delta(content="Wrong"), done=False), ended_by="client")
+    assert found(draft.audit()) == ["warning:exactness"]
+
+
+def test_tolerance_uses_the_reference_that_has_logprobs():
+    draft = Draft().off()
+    draft.ask(whole("The cat sat", completion=3))
+    assert draft.pair(scored(*LEVEL), scored(*TIPPED, cached=999)).audit(TOLERANCE.format(0.2)).verdict == "pass"
 
 
 def test_references_from_another_bundle():

@@ -80,3 +80,10 @@ def test_blocks_and_labels():
         (5, "off", "reference", "w", 3),
         (6, "own", "negative_control", None, None),
     ]
+
+
+def test_trials_that_hung_are_counted_and_spoil_the_reduction():
+    draft = timed(base=[1] * 4, new=[0.1, 0.1])
+    draft.mark(workload="w").ask("", status=None, ended_by="client", wall=60)
+    timing = draft.audit().case.timings[1]
+    assert (timing.trials, timing.untimed, timing.reduction_pct) == (2, 1, None)

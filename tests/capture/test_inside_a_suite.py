@@ -135,3 +135,10 @@ def test_the_server_has_the_environment_from_before_and_all_of_it_is_stopped(tmp
     )
     assert [(event["survivors"], event["open_ports"]) for event in run.events("cleanup")] == [([], [])] * 2
     assert "warning:capture" not in found(run.audit)
+
+
+def test_blocks_of_two_modes_cannot_overlap(tmp_path):
+    port = support.free_port()
+    inner = serve(support.free_port(), "touch started").replace("--mode m", "--mode other")
+    run = record(tmp_path, serve(port, f"python3 {SIMULATOR} --port {port}", inner), status=2)
+    assert ("mode m is still running" in run.done.stderr, (tmp_path / "started").exists()) == (True, False)

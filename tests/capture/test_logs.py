@@ -32,9 +32,9 @@ def test_a_follower_is_stored_and_stopped(tmp_path):
 
 def restarting(redirect, count=2):
     port = free_port()
-    start = f"python3 {SIMULATOR} --port {port} {redirect} 2>&1 & pid=$!\n"
+    start = f"sh -c 'echo $$ > pid; exec python3 {SIMULATOR} --port {port} 2>&1' {redirect} &\n"
     wait = f"for i in $(seq 600); do curl -sf -o /dev/null localhost:{port}/health && break; sleep 0.05; done\n"
-    return (start + wait + curl(f"localhost:{port}") * 2 + "sleep 0.2; kill $pid; wait $pid || true\n") * count
+    return (start + wait + curl(f"localhost:{port}") * 2 + "sleep 0.2; kill $(cat pid); wait\n") * count
 
 
 def test_each_servers_own_log_is_found_and_tied_to_its_block(tmp_path):
@@ -62,3 +62,7 @@ def test_a_log_that_is_appended_to_starts_where_the_run_did(tmp_path):
     assert (
         record(tmp_path, restarting(">> server.log", 1)).log("server.log").startswith(b"[simulator] not a real engine")
     )
+
+
+def test_a_log_behind_tee(tmp_path):
+    assert b"done prompt=" in record(tmp_path, restarting("| tee piped.log > /dev/null", 1)).log("piped.log")

@@ -243,3 +243,14 @@ def test_checks_of_the_host_before_and_after(tmp_path):
         run = record(tmp_path, "touch up; echo two > service.conf")
     answer = run.audit.case.database.query("SELECT name, passed FROM host_checks WHERE kind != 'cleanup'")
     assert dict(answer.rows) == {"changed": 0, "same": 1, "up": 1, "absent": 0}
+
+
+def test_git_clean_in_the_suite_spares_the_run(tmp_path):
+    run = record(tmp_path, "git init -q; echo before; git add -A; git status --short; git clean -xfdq")
+    assert (run.log("suite.stdout.log"), run.predicate["run"]["state"]) == (b"before\nA  suite.sh\n", "complete")
+
+
+def test_streams_that_share_a_file_keep_their_order(tmp_path):
+    write_suite(tmp_path, "for i in $(seq 200); do echo $i >&$((i % 2 + 1)); done")
+    done = subprocess.run("receipt record -- ./suite.sh 2>&1", shell=True, cwd=tmp_path, capture_output=True, text=True)
+    assert [line for line in done.stdout.splitlines() if line.isdigit()] == list(map(str, range(1, 201)))

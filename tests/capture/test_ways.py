@@ -74,7 +74,14 @@ def test_the_ways_overlap_and_nothing_is_recorded_twice(tmp_path, engine):
     script += 'test "$OLLAMA_HOST" = mine'
     keys = {"OPENAI_API_KEY": "k", "ANTHROPIC_API_KEY": "k", "OLLAMA_HOST": "mine"}
     run = record(tmp_path, script, "--upstream", engine, "--listen", port, env=keys)
-    assert [exchange["way"] for exchange in run.exchanges] == ["proxy"] * 3 + ["base_url", "listen", "listen"]
+    assert [exchange["way"] for exchange in run.exchanges] == [
+        "base_url",
+        "base_url",
+        "proxy",
+        "base_url",
+        "listen",
+        "listen",
+    ]
     assert [row["outcome"] for row in run.rows] == ["complete"] * 6
 
 
@@ -136,6 +143,23 @@ def test_sockets_behave_as_they_would_without_us(tmp_path):
     """
     run = record(tmp_path, python(tmp_path, code) + f"! curl -s http://127.0.0.1:{support.free_port()}/")
     assert (run.exchanges, b"speaks first" in run.everything) == ([], False)
+
+
+def test_a_closed_port_refuses_clients_that_follow_proxy_variables_too(tmp_path):
+    code = f"""
+        import urllib.request, httpx, pytest, requests
+        url = "http://localhost:{support.free_port()}"
+        pytest.raises(urllib.error.URLError, urllib.request.urlopen, url)
+        pytest.raises(httpx.ConnectError, httpx.get, url)
+        assert "Connection refused" in str(pytest.raises(requests.ConnectionError, requests.get, url).value)
+    """
+    assert "no generation was recorded" in record(tmp_path, python(tmp_path, code)).done.stderr
+
+
+@pytest.mark.parametrize("name", ["urllib", "requests", "httpx"])
+def test_without_the_hook_the_proxy_records_python_clients(tmp_path, engine, name):
+    run = record(tmp_path, client(tmp_path, CLIENTS[name], engine), "--no-hook", env={"no_proxy": "127.0.0.1"})
+    assert [exchange["way"] for exchange in run.exchanges] == ["proxy"]
 
 
 def test_an_engine_on_ipv6(tmp_path):

@@ -1,6 +1,8 @@
 import gzip
 import json
 import socket
+import tarfile
+import zipfile
 
 import pytest
 from hypothesis import given
@@ -131,6 +133,7 @@ def test_a_body_that_cannot_be_searched_is_withheld_and_unparsed(tmp_path):
         ("-I/data/ai/src /data/aim /Users/eve/x", "-I/REDACTED_HOME/src /data/aim /REDACTED_HOME/x"),
         ("10.1.2.3:80, fd12:3456::1, 10.1.2.3.", "REDACTED_ADDRESS_1:80, REDACTED_ADDRESS_2, REDACTED_ADDRESS_1."),
         ("127.0.0.1 8.8.8.8 172.32.0.1 libcurand.so.10.3.9.90 1.10.1.2.3", None),
+        ("\x1b[32mai\\nvm %2Fdata%2Fai", "\x1b[32mREDACTED_USER_1\\nREDACTED_HOST_1 /REDACTED_HOME"),
         ("10.14.152.137 I slot release", None),
         ("a\n-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY-----\nb", "a\nREDACTED_PRIVATE_KEY\nb"),
     ],
@@ -146,6 +149,11 @@ def test_names_go_and_words_stay(text, clean):
         ('{"admin_key": "abc123def456"}', True),
         ("+ curl -H 'Authorization: Bearer abc123def456'", True),
         ("non-default args: {'api_key': ['abc123def456']}", True),
+        ("+ export WANDB_TOKEN=abc123def456 AWS_SECRET_ACCESS_KEY=other", True),
+        ("+ export AWS_SECRET_ACCESS_KEY=abc123def456", True),
+        ("open http://127.0.0.1:8888/?token=abc123def456", True),
+        ("follow = { a = 'tool --token abc123def456' }", True),
+        ("https://bob:abc123def456@example.com", True),
         ("eos_token=abc123def456 max_tokens=abc123def456", False),
     ],
 )
@@ -193,3 +201,40 @@ def test_no_way_of_cutting_a_stream_into_reads_changes_its_body(tmp_path_factory
 def test_a_run_past_a_limit_is_warned_of_at_sealing(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("from receipt.schemas import limits\nlimits.EVENTS = 1")
     assert "past the limit EVENTS" in record(tmp_path, "echo a", env={"PYTHONPATH": str(tmp_path)}).done.stderr
+
+
+def test_credentials_and_homes_in_commands_and_labels(tmp_path):
+    script = """
+        receipt step "$HOME/unit.sh" -- true --api-key first-key-1 second-key-2 -u bob:third-key-3
+        receipt step other -- true -H 'Authorization: token fourth-key-4'
+        receipt mark --workload "$HOME/prompts.txt"
+    """
+    run = record(tmp_path, script, env={"HOME": str(tmp_path)})
+    assert [
+        text for text in ("-key-1", "-key-2", "-key-3", "-key-4", str(tmp_path)) if text.encode() in run.everything
+    ] == []
+
+
+def test_a_key_of_another_kind_is_no_secret(tmp_path):
+    with Scripted() as server:
+        script = curl(server.url) * 2 + "receipt step s -- true --metric-key completion --sort-key cached_tokens"
+        assert (
+            record(tmp_path, script, env={"SORT_KEY": "prompt_tokens", "A_TOKEN": "completions"}).audit.verdict
+            == "pass"
+        )
+
+
+def test_archives_are_redacted_and_still_open(tmp_path):
+    script = """
+        echo "$MY_KEY" > first; echo kept > second; gzip < first > old.log.gz; head -c 15 old.log.gz > cut.gz
+        tar czf both.tar.gz first second; python3 -m zipfile -c nested.zip both.tar.gz
+    """
+    run = record(tmp_path, script, "--attach", "*.zip", "--attach", "cut.gz", "--log", "*.log.gz", env={"MY_KEY": KEY})
+    assert gzip.decompress(run.log("old.log.gz")).startswith(b"REDACTED_SECRET")
+    with (
+        zipfile.ZipFile(run.path / "files/nested.zip") as outer,
+        tarfile.open(fileobj=outer.open("both.tar.gz")) as inner,
+    ):
+        assert [inner.extractfile(member).read()[:8] for member in inner] == [b"REDACTED", b"kept\n"]
+    assert ((run.path / "files/cut.gz").read_bytes(), "left out the content" in run.done.stderr) == (b"", True)
+    assert run.audit.verdict == "inconclusive"

@@ -47,7 +47,7 @@ def test_it_spoils_neither_the_bundle_nor_another_zip(tmp_path):
 def test_it_says_what_looks_private_and_where(tmp_path, text, what, place):
     draft = Draft().pair(candidate=whole(text if "exchange" in place else "fine"))
     draft.log(f"first\n{text}\n" if "log" in place else "")
-    draft.files["files/a.gz"] = gzip.compress(text.encode() * ("files" in place))
+    draft.files["files/a.gz"] = gzip.compress(b" " * (2 << 20)) + gzip.compress(text.encode() * ("files" in place))
     result = CliRunner().invoke(main, ["pack", str(draft.write(tmp_path / "bundle"))])
     assert (result.exit_code, f"{place}: looks like {what}" in result.stderr, (tmp_path / "bundle.zip").exists()) == (
         1,

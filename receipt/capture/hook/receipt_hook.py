@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 import weakref
 
 TYPE_CHECKING = False  # importing typing would slow the start of every interpreter in the suite
@@ -58,12 +59,46 @@ class Hook:
         return 0, (local, port)
 
 
+class ProxyBypass:
+    """Tells urllib, and so requests and httpx, to connect to engines themselves: the hook refuses a closed port as
+    the system would, where the proxy can only reset. It waits for urllib's import, which is too slow to force."""
+
+    def __init__(self, hosts: list[str]) -> None:
+        self._hosts = hosts
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name != "urllib.request":
+            return None
+        from importlib.machinery import PathFinder
+
+        spec: Any = PathFinder.find_spec(name, path)
+        if spec and hasattr(spec.loader, "path"):  # a loader of this one file, and so safe to change
+            load = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: self._load(load, module)
+        return spec
+
+    def _load(self, load: Any, module: Any) -> None:
+        load(module)
+        original = module.getproxies_environment
+
+        def getproxies_environment() -> Any:
+            proxies = original()
+            if "http" in proxies and "uvloop" not in sys.modules:  # which connects beneath the hook
+                proxies["no"] = ",".join(filter(None, [proxies.get("no"), *self._hosts]))
+            return proxies
+
+        if module.getproxies is original:
+            module.getproxies = getproxies_environment
+        module.getproxies_environment = getproxies_environment
+
+
 def _authority(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def install() -> None:
     hook = Hook(os.environ["RECEIPT_HOOK"])
+    sys.meta_path.insert(0, ProxyBypass(["localhost", "127.0.0.1", "::1"]))
 
     def connect(sock: socket.socket, address: Any) -> None:
         error, address = hook.redirect(sock, address)

@@ -3,7 +3,7 @@
 import os
 import sys
 
-if sys.hexversion >= 0x03080000 and os.environ.get("RECEIPT_HOOK", "off") != "off":
+if sys.hexversion >= 0x03080000 and " " in os.environ.get("RECEIPT_HOOK", ""):  # not `off`, or the like
     __import__("receipt_hook").install()
 
 # Step aside, so that the sitecustomize which this one hides still runs.
