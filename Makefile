@@ -64,7 +64,7 @@ model:
 	touch $@
 
 # Apart, because mitmproxy pins libraries that we use too. Before 12 it can't store a streamed body.
-.venv/peers/installed: .venv/installed
+.venv/peers/installed: | .venv/installed
 	$(PEER_PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 12) else "mitmproxy needs Python 3.12: set PEER_PYTHON.")'
 	$(PEER_PYTHON) -m venv --clear .venv/peers
 	.venv/peers/bin/pip install --quiet 'mitmproxy>=12' in-toto

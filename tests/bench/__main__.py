@@ -12,7 +12,7 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(relaying.first_byte, relaying.cpu, relaying.clock, relaying.size),
-        *(commands.llama, commands.audit, commands.hashing, commands.start, commands.extremes),
+        *(commands.llama, commands.llama_busy, commands.audit, commands.hashing, commands.start, commands.extremes),
     )
 }
 

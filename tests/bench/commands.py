@@ -169,7 +169,15 @@ def start(folder):
 
 
 def llama(folder):
-    """The suite times itself, so that sealing is left out. The server is busy on every core."""
+    return _llama(folder, max(1, os.cpu_count() - 1), "a core to spare")
+
+
+def llama_busy(folder):
+    return _llama(folder, os.cpu_count(), "every core busy")
+
+
+def _llama(folder, threads, title):
+    """The suite times itself, so that sealing is left out."""
     port, times = support.free_port(), defaultdict(list)
     body = json.dumps(
         {"prompt": "Once upon a time", "n_predict": 48, "ignore_eos": True, "temperature": 0, "stream": True}
@@ -190,10 +198,10 @@ def llama(folder):
         "-np",
         1,
         "-t",
-        os.cpu_count(),
+        threads,
         "--metrics",
     ]
-    with running(server, port, stderr=subprocess.DEVNULL):
+    with running(server, port, stderr=subprocess.DEVNULL, env=os.environ | {"MKL_NUM_THREADS": str(threads)}):
         wait_until(lambda: subprocess.run([suite], cwd=folder, capture_output=True).returncode == 0)
         for number in range(20):
             runs = {"plain": [suite], "recorded": ["receipt", "record", "-o", f"bundle-{number}", "--", suite]}
@@ -206,7 +214,7 @@ def llama(folder):
     margin = 2.09 * statistics.stdev(changes) / len(changes) ** 0.5  # Student's t, 19 degrees of freedom
     ours, plain = (statistics.median(times[name]) for name in ("recorded", "plain"))
     yield (
-        "A real llama.cpp suite, 20 pairs",
+        f"A real llama.cpp suite, {title}",
         f"{ours:.3f} s",
         f"unrecorded {plain:.3f} s",
         f"{statistics.mean(changes):+.1f}% +- {margin:.1f}",

@@ -8,7 +8,7 @@ from receipt.capture.addresses import Destination, parse_url
 from receipt.capture.relay.framing import request_line
 from receipt.capture.relay.link import Context, Link
 from receipt.capture.relay.loop import EVENT_READ, listen, prepare
-from receipt.capture.relay.routes import Route
+from receipt.capture.relay.routes import ORIGIN, Route
 from receipt.schemas.errors import ReceiptError
 
 NO_TOKEN = (
@@ -24,6 +24,7 @@ class ProxyLink(Link):
         super().__init__(context, sock, "proxy")
         self.rewrites = True
         self._tunnel = False
+        self._origin = b""  # the last request's method and server
 
     def rewrite(self, head: bytes) -> bytes:
         routes = self.context.routes
@@ -33,7 +34,12 @@ class ProxyLink(Link):
             self.client.send(NO_TOKEN)
             self.close()
             return b""
+        if self.route and self._origin and head.startswith(self._origin):
+            return routes.onward(
+                head, self.route
+            )  # as the last request: working out a route takes longer than relaying
         method, target = request_line(head)
+        self._origin = found[0] if (found := ORIGIN.match(head)) and found[0].endswith(b"/") else b""
         try:
             host, port, tls = parse_url(target if "://" in target else f"http://{target}")
         except ReceiptError:

@@ -11,7 +11,7 @@ from receipt.capture.addresses import Destination, is_loopback, parse_url
 
 PROXY_USER = "receipt"
 PROXY_CREDENTIALS = re.compile(rb"\nproxy-authorization:[ \t]*basic +(\S+)", re.IGNORECASE)
-PROXY_HEADERS = re.compile(rb"^proxy-(?:authorization|connection):[^\n]*\n", re.IGNORECASE | re.MULTILINE)
+PROXY_HEADERS = re.compile(rb"\n(?i:proxy-(?:authorization|connection)):[^\n]*")
 HOST_HEADER = re.compile(rb"^host:[^\r\n]*", re.IGNORECASE | re.MULTILINE)
 ORIGIN = re.compile(rb"^(\s*\S+) http://[^/?\s]*/?", re.IGNORECASE)
 
@@ -54,7 +54,8 @@ class Routes:
         """The head as the next hop would have had it without us."""
         head = named_for(route, PROXY_HEADERS.sub(b"", head))
         if not route.via:
-            return ORIGIN.sub(rb"\1 /", head, count=1)  # llama-server answers 404 to the proxy form
+            found = ORIGIN.match(head)  # llama-server answers 404 to the proxy form
+            return found[1] + b" /" + head[found.end() :] if found else head
         proxy = urlsplit(self.user_proxy or "")
         if proxy.username is None:
             return head
