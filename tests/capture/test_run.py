@@ -62,7 +62,9 @@ def test_a_worker_that_holds_stdout_is_reported_and_left_alive(tmp_path):
 class Terminal:
     def __init__(self, folder, script):
         self.outer, inner = pty.openpty()
-        adopt = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+        # A test run in the background, or under nohup, would pass these on as ignored.
+        hear = "import signal as s; [s.signal(number, s.SIG_DFL) for number in (s.SIGINT, s.SIGHUP, s.SIGTERM)]"
+        adopt = f"{hear}; import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
         command = [
             sys.executable,
             "-c",
