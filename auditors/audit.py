@@ -129,7 +129,7 @@ def audit_bundle(
 
 
 def _trust(envelope: Envelope, signers: Sequence[AllowedKey]) -> tuple[Signer, Rejected | None]:
-    signature = envelope.signature()
+    signature = envelope.signature
     entry, objection = vouching(signature, signers)
     refusal = Rejected(
         "signature",

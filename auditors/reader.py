@@ -6,6 +6,7 @@ and there was no other file. Each later read hashes again, so a file swapped mea
 
 import hashlib
 from collections.abc import Container, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,10 @@ Record = dict[str, Any]
 LINE_ENDINGS = "Only its line endings differ: git or an editor converted them. Keep .gitattributes, or send the zip."
 
 
-def _whole(storage: Storage, name: str, limit: str) -> bytes:
+def _whole(storage: Storage, name: str, limit: str, blocks: Iterable[bytes] | None = None) -> bytes:
     if storage.sizes[name] > getattr(limits, limit):
         raise past_limit(f"The size of {name}", limit)
-    return b"".join(storage.blocks(name))
+    return b"".join(storage.blocks(name) if blocks is None else blocks)
 
 
 def _checked(schema: str, line: bytes, place: str) -> Record:
@@ -52,6 +53,7 @@ class Envelope:
         self.manifest = _whole(self.storage, MANIFEST, "MANIFEST_BYTES")
         self.identity = f"sha256:{hashlib.sha256(self.manifest).hexdigest()}"
 
+    @cached_property
     def signature(self) -> Signature:
         if SIGNATURE not in self.storage.sizes:
             raise Rejected("signature", f"{SIGNATURE} is missing.", "Its author can sign it with `receipt seal`.")
@@ -67,7 +69,7 @@ class Envelope:
 
 class Bundle:
     def __init__(self, envelope: Envelope) -> None:
-        self.signature = envelope.signature()
+        self.signature = envelope.signature
         self.identity = envelope.identity
         self.storage = envelope.storage
         self._envelope = envelope
@@ -122,9 +124,7 @@ class Bundle:
             yield name, iter([own[name]]) if name in own else self.blocks(name)
 
     def read(self, name: str, limit: str) -> bytes:
-        if self.storage.sizes[name] > getattr(limits, limit):
-            raise past_limit(f"The size of {name}", limit)
-        return b"".join(self.blocks(name))
+        return _whole(self.storage, name, limit, self.blocks(name))
 
     def _unpacked(self, name: str) -> Iterator[bytes]:
         decoder, packed, unpacked = zstd.ZstdDecompressor(options=READ_OPTIONS), 0, 0

@@ -37,7 +37,7 @@ def check(case: Case) -> Iterator[Finding]:
             "inconclusive",
             f"{subject} cache hit that was compared with a reference. {_why(case, by_mode[mode])}",
         )
-    compared = len(case.hits) - len(case.uncompared_hits)
+    compared = case.counts["cache_hits"]
     if compared < policy.compared_share * len(case.hits) and not (unproven and not compared):
         message = (
             f"Only {compared:,} of {counted(len(case.hits), 'cache hit')} were compared;"
