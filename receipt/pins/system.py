@@ -127,7 +127,8 @@ def parents() -> dict[int, int]:
         return {int(pid): int(parent) for pid, parent in rows}
     states = {int(pid): read_text(f"/proc/{pid}/stat") for pid in os.listdir("/proc") if pid.isdigit()}
     fields = {pid: state.rpartition(")")[2].split(None, 2) for pid, state in states.items()}
-    return {pid: int(row[1]) for pid, row in fields.items() if row and row[0] != "Z"}
+    # A process shows as a zombie once its first thread ends, while the others may still hold its ports and memory.
+    return {pid: int(row[1]) for pid, row in fields.items() if row and (row[0] != "Z" or int(row[2].split()[15]) > 1)}
 
 
 def descendants(pid: int, leave_out: int = 0) -> list[int]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 
 import pytest
 
@@ -142,3 +143,19 @@ def test_blocks_of_two_modes_cannot_overlap(tmp_path):
     inner = serve(support.free_port(), "touch started").replace("--mode m", "--mode other")
     run = record(tmp_path, serve(port, f"python3 {SIMULATOR} --port {port}", inner), status=2)
     assert ("mode m is still running" in run.done.stderr, (tmp_path / "started").exists()) == (True, False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows such a process as dead")
+def test_a_server_is_not_gone_until_its_last_thread_is(tmp_path):
+    port = support.free_port()
+    code = f"""
+        import ctypes, http.server, os, signal, threading
+        server = http.server.HTTPServer(("127.0.0.1", {port}), http.server.BaseHTTPRequestHandler)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=server.serve_forever).start()
+        signal.sigwait([signal.SIGTERM])
+        threading.Timer(1, os._exit, [0]).start()
+        ctypes.CDLL(None).pthread_exit(None)
+    """
+    run = record(tmp_path, serve(port, python(tmp_path, code, "server.py").strip()) * 2)
+    assert [(event["survivors"], event["open_ports"]) for event in run.events("cleanup")] == [([], [])] * 3
