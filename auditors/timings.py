@@ -11,6 +11,7 @@ from receipt.auditors.pairing import Pairs
 from receipt.auditors.run import Run
 
 UNLABELLED = "(each request)"
+PREPARATION = "_"  # opens the name of a workload that is checked but not timed, such as a warm-up
 LEAST_CHANGE = 0.01  # of the baseline: machines drift by this much between blocks
 NOTCH = 1.58  # a median's 95% interval is this many interquartile ranges over the root of n (McGill, Tukey, Larsen)
 FEW_TRIALS = 5
@@ -137,7 +138,7 @@ def _against(timing: Timing, baseline: Timing, same_work: bool) -> Timing:
 def summarise(trials: list[Trial], baseline: str | None) -> list[Timing]:
     cells: dict[str, dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:
-        if trial.timed:
+        if trial.timed and not trial.workload.startswith(PREPARATION):
             cells[trial.workload][trial.mode].append(trial)
     references = [trial.mode for trial in trials if trial.generations[0].role == "reference"]
     baseline = baseline or next(iter(references or [trial.mode for trial in trials]), None)

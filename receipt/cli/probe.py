@@ -33,7 +33,7 @@ def _numbers(_context: click.Context, _option: click.Parameter, text: str | None
 )
 @click.option("--flush/--no-flush", default=True, help="needle: flush before each case.  [default: on]")
 @click.option("--salt", type=click.Choice(["case", "run"]), help="With `run`, cases share their text.  [default: case]")
-@click.option("--model", metavar="NAME", help="[default: the server's first]")
+@click.option("--model", metavar="NAME", help="[default: the server's own, or its first]")
 @click.option("--api-key-env", default="OPENAI_API_KEY", show_default=True, metavar="NAME", help="Holds the API key.")
 @click.option(
     "--logprobs/--no-logprobs", default=True, help="Ask for logprobs where the engine has them.  [default: on]"

@@ -14,7 +14,7 @@ from receipt.auditors.text import well_formed
 from receipt.capture import control
 from receipt.probes.target import Target
 from receipt.schemas import dialect_of
-from receipt.schemas.engines import UNKNOWN
+from receipt.schemas.engines import UNKNOWN, recognise
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
 LOGPROBS = {"logprobs": True, "top_logprobs": 2}
@@ -36,6 +36,7 @@ class Answer(NamedTuple):
     text: str = ""
     prompt_tokens: int | None = None
     failure: str | None = None
+    body: bytes = b""
 
 
 class Client:
@@ -45,16 +46,22 @@ class Client:
         self.failures: list[str] = []
         self.is_reference = bool((control.ask("role") or {}).get("reference"))
         self._advance, self._trials = advance, count(1)
-        self._evidence = dict(target.engine.evidence_request)
+        if target.engine is UNKNOWN and target.may_list_downloads:
+            self._greet({})
+            target.model = target.engine.default_model or target.model
+        # Asked apart: if a real request were refused for this, it would count as the server's fault.
+        offered = logprobs and target.engine is UNKNOWN and self._greet({"model": target.model, **LOGPROBS})
+        self._evidence = target.engine.evidence_request or (LOGPROBS if offered else {})
         if not logprobs:
             self._evidence = {name: value for name, value in self._evidence.items() if name not in LOGPROBS}
-        elif target.engine is UNKNOWN:
-            # Asked apart: if a real request were refused for this, it would count as the server's fault.
-            question = [{"role": "user", "content": "Say hello."}]
-            if not self._send(
-                CHAT, self._body(question, 2, CHAT) | LOGPROBS, Label("setup", self.trial("setup"))
-            ).failure:
-                self._evidence = LOGPROBS
+        self._streams = target.engine.evidence_in_streams or not self._evidence
+
+    def _greet(self, fields: dict[str, Any]) -> bool:
+        """Whether the server takes these fields. Some engines can be told only by such a reply."""
+        greeting = {"messages": [{"role": "user", "content": "Say hello."}], "max_tokens": 2, "temperature": 0}
+        answer = self._send(CHAT, greeting | fields, Label("_setup", self.trial("_setup")))
+        self.target.engine = recognise(reply=answer.body.decode(errors="replace"))
+        return not answer.failure
 
     def trial(self, workload: str) -> int:
         return int((control.ask("trial", workload=workload) or {"number": next(self._trials)})["number"])
@@ -78,11 +85,12 @@ class Client:
         label: Label,
         *,
         path: str = CHAT,
-        stream: bool = True,
+        stream: bool | None = None,
         drop: bool = False,
         **fields: Any,
     ) -> Answer:
         """With `drop`, close the stream once output has begun."""
+        stream = (drop or self._streams) if stream is None else stream
         evidence = self._evidence if path == CHAT else {}
         if "tools" in fields:  # llama.cpp and TensorFold refuse the two together
             evidence = {name: value for name, value in evidence.items() if name not in LOGPROBS}
@@ -106,9 +114,8 @@ class Client:
         if not response.is_success:
             return Answer(failure=f"HTTP {response.status_code} {received[:300].decode(errors='replace')}")
         reply = read_reply(dialect, bytes(received))
-        return Answer(
-            well_formed("".join(reply.choices[0].content)), reply.prompt_tokens, reply.error or reply.unreadable
-        )
+        text = well_formed("".join(reply.choices[0].content))
+        return Answer(text, reply.prompt_tokens, reply.error or reply.unreadable, bytes(received))
 
 
 def at_once(tasks: Sequence[Callable[[], object]]) -> None:

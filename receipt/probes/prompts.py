@@ -105,7 +105,7 @@ class Sizer:
             if counted := self._ways[0]({"model": self._client.target.model, "messages": build(story), **fields}):
                 return counted
             del self._ways[0]
-        label = Label("sizing", self._client.trial("sizing"))
+        label = Label("_sizing", self._client.trial("_sizing"))
         answer = self._client.chat(build(replace(story, decoy=True)), 2, label, stream=False, **fields)
         if answer.prompt_tokens is None:
             cause = answer.failure or "it reports no usage"

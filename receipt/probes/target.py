@@ -43,7 +43,9 @@ class Target:
         self.model = model or "default"
         with suppress(ValueError, LookupError, TypeError):
             self.model = model or listing.json()["data"][0]["id"]
-        self._can_flush = self.engine.flush is not None
+        # As mlx-lm does, which would then load the first of them in place of the model that it was started with.
+        self.may_list_downloads = not model and listing.is_success and "owned_by" not in listing.text
+        self._can_flush = True
 
     def post_json(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         """Empty unless the route exists and answers with an object."""

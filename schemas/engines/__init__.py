@@ -71,7 +71,9 @@ class Engine:
     cold_request_ignored_on: list[str] = field(default_factory=list)
     salt_field: str | None = None  # a fresh value here forces a miss
     evidence_request: dict[str, Any] = field(default_factory=dict)  # fields that ask a chat for IDs or logprobs
+    evidence_in_streams: bool = True
     continue_request: dict[str, Any] = field(default_factory=dict)  # fields that continue a last assistant message
+    default_model: str | None = None  # a name for whichever model the server was started with
     tokenize_route: str | None = None
     template_route: str | None = None  # renders messages, where the tokenizer takes only text
 

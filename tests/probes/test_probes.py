@@ -143,3 +143,28 @@ def test_no_server_no_key_and_no_flush():
         assert "wants an API key" in support.receipt("probe", "dialog", "--url", url).stderr
     with Scripted(posts_only(lambda request: request.send(reply(whole(prompt=512))))) as server:
         assert "--no-flush" in support.receipt("probe", "needle", "--url", server.url).stderr
+
+
+@pytest.mark.parametrize(("option", "streams"), [("--logprobs", False), ("--no-logprobs", True)])
+def test_an_engine_whose_streams_lack_evidence_is_asked_for_whole_replies(tmp_path, option, streams):
+    signed = whole(prompt=64) | {"system_fingerprint": "0.32.2-0.32.5-Linux-6.1-x86_64-with-glibc2.36-"}
+    with Scripted(posts_only(lambda request: request.send(reply(signed)))) as server:
+        run = record(tmp_path, f"receipt probe dialog --tokens 64 --cases 1 {option}", "--upstream", server.url)
+    last = json.loads(server.posts[-1].body)
+    assert (last["stream"], "logprobs" in last, "top_logprobs" in last) == (streams, not streams, False)
+    assert {timing.workload for timing in run.audit.case.timings} == {"dialog-64"}
+
+
+@pytest.mark.parametrize(
+    ("fingerprint", "options", "asked"),
+    [
+        ("0.32.2-0.32.5-macOS-15.1-arm64", [], {None, "default_model"}),
+        ("0.32.2-0.32.5-macOS-15.1-arm64", ["--model", "mine"], {"mine"}),
+        ("another engine", [], {None, "some/download"}),
+    ],
+)
+def test_a_server_that_lists_its_downloads_is_probed_on_the_model_that_it_runs(fingerprint, options, asked):
+    listing, answer = {"data": [{"id": "some/download"}]}, whole(prompt=64) | {"system_fingerprint": fingerprint}
+    with Scripted(lambda request: request.send(reply(listing if request.method == "GET" else answer))) as server:
+        assert support.receipt("probe", "dialog", "--tokens", "64", "--url", server.url, *options).returncode == 0
+    assert {json.loads(request.body).get("model") for request in server.posts} == asked
