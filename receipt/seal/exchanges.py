@@ -51,9 +51,14 @@ class Exchanges:
         for name, value in (*exchange.request_headers, *exchange.headers):
             self._redactor.learn_secrets(header_secrets(name, value))
         self._redactor.learn_secrets(text_secrets(exchange.target))
-        if not generation and exchange.method == "GET":
+        with suppress(UnreadableEncoding):
+            sent = bytes(exchange.request_body)
+            self._redactor.learn_from_body(_plain(exchange.request_headers, sent, [len(sent)])[0])
+        if not generation:
+            # The answer to a POST may be a rendered prompt, whose wording gives nothing away.
+            learn = self._redactor.learn_from if exchange.method == "GET" else self._redactor.learn_from_body
             with suppress(UnreadableEncoding):
-                self._redactor.learn_from(_plain(exchange.headers, bytes(exchange.body), exchange.read_ends)[0])
+                learn(_plain(exchange.headers, bytes(exchange.body), exchange.read_ends)[0])
 
     def records(self, server_at: Callable[[str, float], int]) -> Iterator[dict[str, Any]]:
         offsets = [offset for _, offset, address in sorted(self._index) if address in self.kept]

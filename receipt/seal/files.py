@@ -65,10 +65,9 @@ def copy_redacted(redactor: Redactor, source: Path, target: Path, ends: Sequence
         return [target.stat().st_size] * len(ends)
     moved = []
     with source.open("rb") as file, target.open("wb") as copy:
-        # In a picture or a trace, a short name or an address is more likely chance than a leak.
         text = b"\0" not in os.pread(file.fileno(), 8192, 0) or source.parent.name == "logs"
         for piece, at_end in _pieces(file, ends):
-            copy.write(redactor.metadata(piece, names=text, addresses=text))
+            copy.write(redactor.metadata(piece) if text else redactor.binary(piece))
             if at_end:
                 moved.append(copy.tell())
         return [*moved[:-1], copy.tell()] if moved else []

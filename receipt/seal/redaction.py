@@ -18,11 +18,15 @@ import re2
 from receipt.seal.secrets import (
     ANNOUNCED,
     BEARER,
+    BODY_FIELD,
+    CREDENTIAL,
+    QUOTED,
     SECRET_FLAG,
     SECRET_QUERY,
     SECRET_WORD,
     URL_CREDENTIALS,
     WELL_KNOWN,
+    is_literal,
     looks_random,
     text_secrets,
 )
@@ -56,10 +60,10 @@ def fast_pattern(pattern: str | bytes) -> Any:
 GIVEAWAYS = [fast_pattern(pattern) for pattern in (ANNOUNCED, BEARER, WELL_KNOWN)]
 MAY_BE_GIVEN = fast_pattern(
     rf"""[A-Z_]*(?:KEY|TOKEN|SECRET|PASS|CRED|AUTH)[A-Z_\d]*=['"]?\S+"""
-    rf"|(?i:--[\w-]*{SECRET_WORD}[= ]|[?&][\w-]*{SECRET_WORD}=)\S+"
+    rf"|(?i:--[\w-]*{SECRET_WORD}[= ]|[?&][\w-]*{SECRET_WORD}=|{CREDENTIAL}=)\S+"
     r"|://[^/\s@:]*:[^/\s@]+@"
 )
-PLAIN_VALUE = re.compile(r"[\w+/.~=-]+")
+IN_QUOTES, IN_A_BODY = fast_pattern(QUOTED), fast_pattern(BODY_FIELD)
 ANY_ADDRESS = fast_pattern(PRIVATE_ADDRESS)
 
 
@@ -108,10 +112,16 @@ class Redactor:
             values = {match[1].decode("latin-1").rstrip(".") for match in pattern.finditer(metadata)}
             self.learn_secrets(filter(looks_random, sorted(values)))
         for match in MAY_BE_GIVEN.finditer(metadata):  # as `set -x` and usage messages print them
-            values = set(text_secrets(match[0].decode("latin-1")))
-            self.learn_secrets(
-                value for value in sorted(values) if looks_random(value) and PLAIN_VALUE.fullmatch(value)
-            )
+            values = {value.rstrip(",;)]}") for value in text_secrets(match[0].decode(errors="replace"))}
+            self.learn_secrets(value for value in sorted(values) if looks_random(value) and is_literal(value))
+        self._learn_literals(IN_QUOTES, metadata)
+
+    def learn_from_body(self, body: bytes) -> None:
+        self._learn_literals(IN_A_BODY, body)
+
+    def _learn_literals(self, pattern: Any, data: bytes) -> None:
+        values = {match[1].decode(errors="replace") for match in pattern.finditer(data)}
+        self.learn_secrets(filter(is_literal, sorted(values)))
 
     def learn_identity(self, home: str = "", user: str = "", host: str = "") -> None:
         if home.strip("/"):
@@ -137,6 +147,20 @@ class Redactor:
             if words_too or not ORDINARY_WORD.fullmatch(secret):
                 self.counts["secret"] += data.count(secret)
                 data = data.replace(secret, self._secrets[secret])
+        return data
+
+    def binary(self, data: bytes) -> bytes:
+        """Masks in place, so that offsets hold. A short name or an address here is more likely chance than a leak."""
+        names = [name for name in self._names if len(name) >= MIN_SECRET_LENGTH]
+        patterns = {
+            "secret": [*map(re.escape, sorted(self._secrets, key=len, reverse=True)), PRIVATE_KEY],
+            "home": [*(re.escape(home) + rb"(?![\w-])" for home in self._homes), OTHER_HOMES],
+        }
+        for name in sorted(names, key=len, reverse=True):
+            patterns.setdefault(self._names[name][0], []).append(re.escape(name))
+        for kind, kinds_patterns in patterns.items():
+            for pattern in kinds_patterns:
+                data = self._replace(kind, pattern, lambda match: b"X" * len(match[0]), data)
         return data
 
     def metadata(self, data: bytes, names: bool = True, addresses: bool = True) -> bytes:

@@ -23,10 +23,15 @@ URL_CREDENTIALS = re.compile(r"(://)([^/\s@:]*:[^/\s@]+)(?=@)")
 ASSIGNMENT = re.compile(r"(?<![\w?&-])([A-Za-z_]\w*)=['\"]?([^\s'\"]+)")
 
 # What a log or an info route gives away by its own wording. Both `re` and RE2 read these.
-ANNOUNCED = (
-    r"(?i)(?:api[-_ ]?keys?|(?:access|auth|hf)[-_]token|(?:admin|secret)[-_]key|client[-_]secret|password)"
-    r"""\\?['"]?(?:\s*[=:]\s*| )\[?\\?['"]?([A-Za-z0-9_+/.~-]{8,}=*)"""
+CREDENTIAL = (
+    r"(?:api[-_ ]?keys?|(?:access|auth|authorization|hf|refresh)[-_]token|(?:admin|secret)[-_]key|client[-_]secret"
+    r"|password)"
 )
+ANNOUNCED = rf"""(?i){CREDENTIAL}\\?['"]?(?:\s*[=:]\s*| )\[?\\?['"]?([A-Za-z0-9_+/.~-]{{8,}}=*)"""
+# A value in quotes is no prose, so it may hold punctuation and lack a digit.
+QUOTED = rf"""(?i){CREDENTIAL}['"]?\s*[=:]\s*\[?['"]([^\s'"\\]{{8,}})['"]"""
+# A field of a body itself. Inside a prompt these quotes would be escaped.
+BODY_FIELD = rf'(?i)[{{,]\s*"(?:[\w-]*{CREDENTIAL}|authorization)"\s*:\s*"(?:bearer )?([^\s"\\]{{8,}})"'
 BEARER = r"(?i)\b(?:bearer|authorization: basic) ([A-Za-z0-9_+/.~-]{12,}=*)"
 WELL_KNOWN = (
     r"\b(sk-[A-Za-z0-9_-]{20,}|hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
@@ -38,6 +43,11 @@ def looks_random(value: str) -> bool:
     """Tells a credential from the word or path that follows `password:` in ordinary prose."""
     mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
     return not value.startswith(("/", "REDACTED_")) and bool(mixed or len(value) >= 20)
+
+
+def is_literal(value: str) -> bool:
+    """Tells a credential from a path, a mask, a template or the code that fetches one."""
+    return not re.search(r"^(?:[$%<*]|[~.]?/|REDACTED_)|\*{3}|[(\[{]", value)
 
 
 def _is_secret(name: str, value: str) -> bool:

@@ -1,8 +1,10 @@
 import gzip
 import json
 import socket
+import sqlite3
 import tarfile
 import zipfile
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -160,6 +162,49 @@ def test_names_go_and_words_stay(text, clean):
 def test_a_secret_known_only_from_the_wording_of_a_log(line, is_secret):
     (taught := Redactor()).learn_from(line.encode())
     assert (b"abc123def456" not in taught.metadata(b"later: abc123def456")) == is_secret
+
+
+@pytest.mark.parametrize(
+    ("line", "value", "is_secret"),
+    [
+        ("ServerArgs(api_key='{}', x=1)", "opensesame", True),
+        ('{{"password": "{}"}}', "p@ss!w0rd#1", True),
+        ("+ DB_PASSWORD={} ./start", "p@ss!w0rd#1", True),
+        ("connect user=u password={} port=1", "p@ss!w0rd#1", True),
+        ("Config(ADMIN_TOKEN={}, x=1)", "grüße$2026!", True),
+        ("api_key='{}'", "************", False),
+        ("api_key='{}'", "<your-key-here>", False),
+        ("MY_TOKEN={}", "read_key_v2(path)", False),
+        ("API_KEY={}", "${OTHER_KEY_2}", False),
+        ("password: {}", "required", False),
+    ],
+)
+def test_a_secret_with_punctuation_or_no_digit(line, value, is_secret):
+    (taught := Redactor()).learn_from(line.format(value).encode())
+    assert (value.encode() not in taught.metadata(f"later: {value}".encode())) == is_secret
+
+
+def test_credentials_in_the_fields_of_a_body_go_and_a_prompt_that_quotes_one_stays(tmp_path):
+    quoting = '{"password": "part-of-the-prompt-1"}'
+    chat = {"messages": [{"content": quoting}], "mcp_servers": [{"authorization_token": "for-a-tool-1"}]}
+
+    def script(request):
+        request.send(reply(whole() if request.target == CHAT else {"access_token": "handed-out-2"}))
+
+    with Scripted(posts_only(script)) as server:
+        login = f"""curl -sf {server.url}/login -d '{{"user": "u", "password": "p@ss!w0rd#3"}}'\n"""
+        run = record(tmp_path, f"{login}curl -sf {server.url}{CHAT} -d '{json.dumps(chat)}'")
+    texts = ("for-a-tool-1", "handed-out-2", "p@ss!w0rd#3", "part-of-the-prompt-1")
+    assert [text for text in texts if text.encode() in run.everything] == ["part-of-the-prompt-1"]
+
+
+def test_a_binary_attachment_is_redacted_and_still_opens(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "trace.sqlite")) as trace, trace:
+        trace.execute("CREATE TABLE calls (text)")
+        trace.executemany("INSERT INTO calls VALUES (?)", [(KEY,), ("/home/ada/kernel.cu",), ("kept",)])
+    run = record(tmp_path, "true", "--attach", "trace.sqlite", env={"MY_KEY": KEY})
+    with closing(sqlite3.connect(run.path / "files/trace.sqlite")) as trace:
+        assert [text for (text,) in trace.execute("SELECT * FROM calls")] == ["X" * 17, "XXXXXXXXX/kernel.cu", "kept"]
 
 
 SECRETS = ["secret-one-1", "secret-one-12", "a secret/2"]
