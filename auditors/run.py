@@ -20,7 +20,6 @@ from receipt.schemas.engines import UNKNOWN, Engine, Flush, engines, recognise
 
 RECOGNITION_TRIES = 20
 SIGN_BYTES = 2048
-RECORD_COST_BYTES = 600  # about what a record's own fields take in memory
 CODE_KINDS = ("executable", "library", "script")
 
 
@@ -125,7 +124,7 @@ class Run:
         return bool(self.predicate["run"]["state"] == "complete")
 
     def _keep(self, size: int) -> None:
-        self._kept_bytes += size + RECORD_COST_BYTES
+        self._kept_bytes += size + limits.RECORD_COST_BYTES
         if self._kept_bytes > limits.KEPT_BYTES:
             raise past_limit("The text of replies and scrapes", "KEPT_BYTES", "schema")
 

@@ -14,6 +14,7 @@ RECORD_VALUES = 4_000_000  # objects, arrays and items in one JSON text; each co
 EXCHANGES = 250_000
 EVENTS = 2_000_000
 KEPT_BYTES = 1024 * MIB  # what the auditor holds in memory of all records together
+RECORD_COST_BYTES = 600  # added to that for each record: about what its own fields take
 NESTING = 100  # of a request or an observation; the schemas allow records far less
 WINDOW_LOG = 25  # a Zstandard window of 32 MiB
 EXPANSION = 20_000  # unpacked bytes for each packed one, once past EXPANSION_FREE_BYTES

@@ -4,6 +4,7 @@ import getpass
 import os
 import pwd
 import shutil
+import signal
 import socket
 import time
 from collections.abc import Callable
@@ -33,6 +34,10 @@ from receipt.seal.secrets import process_secrets
 
 PIPE_DELAY_S = 0.02
 EXITING_S = 0.5  # a server that the suite killed on its last line is no survivor
+TERMINATED = (
+    "SIGTERM stopped the run. If that was the suite's own `kill 0`, which can hide its exit status, stop its servers by"
+    " their ids, or start them with `receipt serve`."
+)
 
 
 class Recorder:
@@ -84,6 +89,8 @@ class Recorder:
         self.exit_status = run_copied(options.command, _changed(changes), signals, keepers, self._suite_started)
         self._interrupted = bool(signals.caught)
         journal.note("exit", exit_status=self.exit_status)
+        if signal.SIGTERM in signals.caught:
+            self._say(TERMINATED)
 
         self._relay_lasted = self._relay.stop()
         check_host(journal, options.host_check, "after", watcher.own_ports)

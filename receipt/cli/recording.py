@@ -46,6 +46,12 @@ def signing_key(path: str | None) -> SigningKey:
 def announce(sealed: Sealed, output: str) -> None:
     for warning in sealed.warnings:
         say(f"warning: {warning}")
+    if sealed.nears_a_limit:  # better heard here than from a reviewer, when the hardware is gone
+        from receipt.auditors.audit import audit_bundle
+
+        for finding in audit_bundle(Path(output).expanduser()).findings:
+            if finding.level == "rejected":
+                say(f"warning: an audit will refuse this bundle. {finding.message}")
     state = "" if sealed.state == "complete" else f", as {sealed.state}"
     say(f"sealed {output} with {sealed.exchanges} exchanges{state}. Next: receipt audit {shlex.quote(output)}")
 

@@ -5,14 +5,14 @@ import os
 import shutil
 import tempfile
 import tomllib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from receipt import __version__
 from receipt.capture.addresses import is_loopback
 from receipt.capture.journal import RUN, TRAFFIC, RecorderError, journal_folder
-from receipt.schemas import EVENTS, EXCHANGES, FORMAT, MANIFEST, POLICY, SIGNATURE, limits
+from receipt.schemas import EVENTS, EXCHANGES, FORMAT, MANIFEST, POLICY, limits
 from receipt.seal import notes as journal_notes
 from receipt.seal.archives import Unsearchable
 from receipt.seal.exchanges import Exchanges
@@ -35,7 +35,8 @@ RESETS_SEEN = "a closed port resets curl and wget here, and doesn't refuse them.
 class Sealed:
     exchanges: int
     state: str
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
+    nears_a_limit: bool
 
 
 def seal(bundle: Path, key: SigningKey) -> Sealed:
@@ -147,7 +148,7 @@ def _write(journal: Path, draft: Path) -> Sealed:
         warnings.append(NOTHING_SEEN)
     if exchanges.resets and run["exit_status"]:
         warnings.append(RESETS_SEEN)
-    return Sealed(written.records, state, [*warnings, *_past_limits(draft, written, events_written)])
+    return Sealed(written.records, state, warnings, _nears_a_limit(draft, written, events_written, exchanges.largest))
 
 
 def _copy_files(redactor: Redactor, notes: Notes, files: list[Path], draft: Path) -> dict[str, str]:
@@ -204,16 +205,23 @@ def _clean_policy(redactor: Redactor, policy: bytes) -> bytes:
     return redactor.metadata(policy, names=False)
 
 
-def _past_limits(draft: Path, exchanges: Written, events: Written) -> Iterator[str]:
-    sizes = [path.stat().st_size for path in draft.rglob("*") if path.is_file() and path.name != SIGNATURE]
-    measured = {
-        "FILES": len(sizes),
-        "UNPACKED_BYTES": max(sum(sizes), exchanges.size, events.size),
-        "MANIFEST_BYTES": (draft / MANIFEST).stat().st_size,
-        "RECORD_BYTES": max(exchanges.longest, events.longest),
+def _nears_a_limit(draft: Path, exchanges: Written, events: Written, largest_body: int) -> bool:
+    """By upper bounds that cost nothing to know. Only the auditor can say whether one is really passed."""
+    sizes = {path: path.stat().st_size for path in draft.rglob("*") if path.is_file()}
+    attachment = max((size for path, size in sizes.items() if path.parent.name == "files"), default=0)
+    streams = {EXCHANGES: exchanges, EVENTS: events}
+    packed = {name: sizes[draft / name] for name in streams}
+    longest = max(exchanges.longest, events.longest, largest_body)
+    bounds = {
+        "FILES": len(list(draft.rglob("*"))) + 1,
+        "UNPACKED_BYTES": max(sum(sizes.values()) + limits.SIGNATURE_BYTES, exchanges.size, events.size),
+        "MANIFEST_BYTES": sizes[draft / MANIFEST],
+        "RESULT_BYTES": attachment,
+        "RECORD_BYTES": longest,
+        "RECORD_VALUES": max(longest, attachment, sizes[draft / MANIFEST]),  # a value takes a byte at least
         "EXCHANGES": exchanges.records,
         "EVENTS": events.records,
+        "KEPT_BYTES": sum(stream.size + stream.records * limits.RECORD_COST_BYTES for stream in streams.values()),
+        "EXPANSION": max(stream.size / packed[name] for name, stream in streams.items()),
     }
-    for name, amount in measured.items():
-        if amount > (limit := getattr(limits, name)):
-            yield f"an audit will refuse this bundle: {amount:,} is past the limit {name} of {limit:,}. Split the run."
+    return any(bound > getattr(limits, name) for name, bound in bounds.items())

@@ -35,7 +35,7 @@ class Exchanges:
         self._index: list[tuple[int, int, str]] = []
         self._secret_prompted = False
         self.kept = set(kept)
-        self.unreadable = self.generations = self.resets = 0
+        self.unreadable = self.generations = self.resets = self.largest = 0
         for exchange in traffic:
             generation = dialect_of(exchange.method, exchange.target)
             if generation:
@@ -125,6 +125,7 @@ class Exchanges:
             self.unreadable += 1
             body, ends = b"", [0] * len(ends)
         else:
+            self.largest = max(self.largest, len(plain))
             if (clean := scrub(plain)) != plain:
                 body, ends = clean, _moved(plain_ends, plain, clean)
                 headers = [(name, value) for name, value in headers if name.lower() != "content-encoding"]

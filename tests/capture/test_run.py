@@ -256,3 +256,10 @@ def test_streams_that_share_a_file_keep_their_order(tmp_path):
     write_suite(tmp_path, "for i in $(seq 200); do echo $i >&$((i % 2 + 1)); done")
     done = subprocess.run("receipt record -- ./suite.sh 2>&1", shell=True, cwd=tmp_path, capture_output=True, text=True)
     assert [line for line in done.stdout.splitlines() if line.isdigit()] == list(map(str, range(1, 201)))
+
+
+def test_a_failed_suite_that_hides_it_with_kill_0_does_not_pass_and_is_told_why(tmp_path):
+    with Scripted() as server:
+        script = f"trap 'exit 0' TERM; trap 'kill 0' EXIT\n{curl(server.url) * 2}false"
+        run = record(tmp_path, script, start_new_session=True)
+    assert (run.audit.verdict, "`kill 0`" in run.done.stderr) == ("inconclusive", True)

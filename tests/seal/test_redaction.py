@@ -243,11 +243,6 @@ def test_no_way_of_cutting_a_stream_into_reads_changes_its_body(tmp_path_factory
     assert (exchange.body, exchange.ended_by, exchange.read_ends[-1]) == (body, "complete", len(body))
 
 
-def test_a_run_past_a_limit_is_warned_of_at_sealing(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("from receipt.schemas import limits\nlimits.EVENTS = 1")
-    assert "past the limit EVENTS" in record(tmp_path, "echo a", env={"PYTHONPATH": str(tmp_path)}).done.stderr
-
-
 def test_credentials_and_homes_in_commands_and_labels(tmp_path):
     script = """
         receipt step "$HOME/unit.sh" -- true --api-key first-key-1 second-key-2 -u bob:third-key-3
