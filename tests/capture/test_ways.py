@@ -60,6 +60,17 @@ def test_curl_and_wget_are_recorded(tmp_path, engine):
     ] * 2
 
 
+@pytest.mark.real
+def test_node_is_recorded(tmp_path, engine):
+    node = shutil.which("node", path=support.ENGINES / "conda/bin") or support.missing("the Node that .ci/run installs")
+    (tmp_path / "client.mjs").write_text(f"""
+        import http from "node:http";
+        await (await fetch("{engine}{CHAT}", {{method: "POST", body: '{QUESTION}'}})).text();
+        http.request("{engine}{CHAT}", {{method: "POST"}}, reply => reply.resume()).end('{QUESTION}');
+    """)
+    assert [row["outcome"] for row in record(tmp_path, f"{node} client.mjs").rows] == ["complete"] * 2
+
+
 def test_the_ways_overlap_and_nothing_is_recorded_twice(tmp_path, engine):
     port = support.free_port()
     by_variables = (
