@@ -30,7 +30,11 @@ def settle_cached_counts(run: Run, logs: Logs) -> None:
 
 
 def _unknown(server: Server) -> list[Generation]:
-    return [g for g in server.generations if g.cached_tokens is None and g.prompt_tokens is not None]
+    return [g for g in server.generations if g.cached_tokens is None and _was_served(g)]
+
+
+def _was_served(generation: Generation) -> bool:
+    return generation.status == 200 or generation.outcome == "cancelled"
 
 
 def _drop_false_counts(server: Server) -> None:
@@ -44,52 +48,85 @@ def _drop_false_counts(server: Server) -> None:
 
 
 def _omitted_zeros(server: Server) -> Iterator[tuple[Generation, int]]:
-    """A hit shows that reporting is on, but only for its own route: others report with no flag."""
-    reporting = {g.path for g in server.generations if g.cached_tokens and g.cached_source == "reply"}
+    """A hit shows that reporting is on, but only for its own API: others report with no flag."""
+    reporting = {_api(g) for g in server.generations if g.cached_tokens and g.cached_source == "reply"}
     settings = [server.command, *server.info, *(scrape.body for scrape in server.metrics[:1])]
     off = any(re.search(pattern, text) for pattern in server.engine.cache_off for text in settings)
+    off = off and not any(re.search(pattern, text) for pattern in server.engine.other_tier for text in settings)
     # A server that has hit plainly has a cache, whatever its settings seem to say.
     off = off and not any(generation.cached_tokens for generation in server.generations)
     for generation in _unknown(server):
-        if off or (server.engine.omits_zero and generation.path in reporting):
+        # The running usage of a stream that was dropped never held the count.
+        final = generation.prompt_tokens is not None and generation.outcome in ("complete", "empty")
+        if off or (server.engine.omits_zero and final and _api(generation) in reporting):
             yield generation, 0
 
 
+def _api(generation: Generation) -> str:
+    return generation.path.replace("/chat/completions", "/completions")
+
+
 def _from_logs(run: Run, logs: Logs, server: Server) -> Iterator[tuple[Generation, int]]:
-    answers: dict[Generation, set[int]] = defaultdict(set)
+    answers: dict[Generation, set[tuple[int, int]]] = defaultdict(set)
     shared = [name for name in logs.names if name not in logs.owners]
     # A log that is nobody's own may hold the lines of any server of this engine.
     neighbours = [g for other in run.servers.values() if other.engine is server.engine for g in other.generations]
     for names, generations in ((server.record.get("logs", []), server.generations), (shared, neighbours)):
         for pattern in map(compile_pattern, server.engine.cached_lines):
             for name in names:
-                lines = list(islice(logs.search(name, pattern), limits.EXCHANGES))
-                for generation, cached in _attribute(lines, generations):
-                    answers[generation].add(cached)
+                lines = [line for line in islice(logs.search(name, pattern), limits.EXCHANGES) if _is_counted(line)]
+                for generation, line in (*_by_length(lines, generations), *_by_turn(lines, generations)):
+                    answers[generation].add((_prompt(line), line.groups["cached"]))
         if answers:
             break
-    return ((generation, min(counts)) for generation, counts in answers.items() if len(counts) == 1)
+    for generation, counts in answers.items():
+        if len(counts) == 1:
+            generation.prompt_tokens, cached = counts.pop()  # which a stream with no usage doesn't give either
+            yield generation, cached
 
 
-def _attribute(lines: list[Line], generations: list[Generation]) -> Iterator[tuple[Generation, int]]:
+def _is_counted(line: Line) -> bool:
+    return all(isinstance(number, int) and number < 2**53 for number in line.groups.values())
+
+
+def _prompt(line: Line) -> int:
+    return int(line.groups["prompt"] if "prompt" in line.groups else line.groups["cached"] + line.groups["computed"])
+
+
+def _by_length(lines: list[Line], generations: list[Generation]) -> Iterator[tuple[Generation, Line]]:
     """A line carries no request id, so it is tied by prompt length and time, and only if nothing else fits."""
-    spans: dict[object, list[tuple[float, float, Line | Generation]]] = defaultdict(list)
+    alike: dict[int | None, tuple[list[Line], list[Generation]]] = defaultdict(lambda: ([], []))
     for line in lines:
-        if isinstance(line.groups["cached"], int):
-            spans[line.groups["prompt"]].append((line.after_s, line.until_s, line))
+        alike[_prompt(line)][0].append(line)
     for generation in generations:
-        if generation.prompt_tokens in spans:
-            spans[generation.prompt_tokens].append((generation.start_s, generation.end_s + LOGGED_AFTER_S, generation))
-    for members in (cluster for group in spans.values() for cluster in _overlapping(group)):
+        alike[generation.prompt_tokens][1].append(generation)
+    for pairs in (pairs for group in alike.values() for pairs in _matched(*group)):
+        if _in_turn(pairs) or len({line.groups["cached"] for _, line in pairs}) == 1:
+            yield from pairs
+
+
+def _by_turn(lines: list[Line], generations: list[Generation]) -> Iterator[tuple[Generation, Line]]:
+    """For requests whose length is unknown: each of a row of them, sent one at a time, has a line of its own."""
+    for pairs in _matched(lines, list(filter(_was_served, generations))):
+        if _in_turn(pairs) and all(g.prompt_tokens in (None, _prompt(line)) for g, line in pairs):
+            yield from pairs
+
+
+def _matched(lines: list[Line], generations: list[Generation]) -> Iterator[list[tuple[Generation, Line]]]:
+    """Each stretch of time that has as many lines as requests."""
+    spans: list[tuple[float, float, Line | Generation]] = [(line.after_s, line.until_s, line) for line in lines]
+    spans += [(g.start_s, g.end_s + LOGGED_AFTER_S, g) for g in generations]
+    for members in _overlapping(spans):
         told = sorted((member for member in members if isinstance(member, Line)), key=lambda line: line.number)
         asked = [member for member in members if isinstance(member, Generation)]
-        if len(told) != len(asked):
-            continue
-        pairs = list(zip(asked, told, strict=True))
-        in_turn = all(earlier.end_s <= later.start_s for earlier, later in pairwise(asked))
-        timely = all(g.start_s <= line.until_s and line.after_s <= g.end_s + LOGGED_AFTER_S for g, line in pairs)
-        if (in_turn and timely) or len({line.groups["cached"] for line in told}) == 1:
-            yield from ((generation, line.groups["cached"]) for generation, line in pairs)
+        if len(told) == len(asked):
+            yield list(zip(asked, told, strict=True))
+
+
+def _in_turn(pairs: list[tuple[Generation, Line]]) -> bool:
+    return all(earlier.end_s <= later.start_s for (earlier, _), (later, _) in pairwise(pairs)) and all(
+        g.start_s <= line.until_s and line.after_s <= g.end_s + LOGGED_AFTER_S for g, line in pairs
+    )
 
 
 def _overlapping(spans: list[tuple[float, float, Line | Generation]]) -> list[list[Line | Generation]]:

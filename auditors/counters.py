@@ -59,13 +59,14 @@ def rise(server: Server, kind: str, before: Scrape, after: Scrape) -> int | None
     counters = server.engine.counters
     if not (name := asdict(counters)[kind]):
         return None
+    names = (name, counters.cached_elsewhere) if kind == "cached" and counters.cached_elsewhere else (name,)
     old, new = (
-        {row.labels: row.value for row in series(scrape.body, (name,)) if row.name == name}
+        {(row.name, row.labels): row.value for row in series(scrape.body, names) if row.name in names}
         for scrape in (before, after)
     )
     if not new:
         return 0 if kind == "cached" and counters.absent_is_zero and not old else None
-    rises = [value - old.get(labels, 0.0) for labels, value in new.items()]
+    rises = [value - old.get(key, 0.0) for key, value in new.items()]
     return (
         round(sum(rises))
         if old.keys() <= new.keys() and all(0 <= step < 2**53 and math.isfinite(step) for step in rises)

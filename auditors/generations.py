@@ -54,7 +54,8 @@ class Generation:
     other_choices: tuple[str, ...] = ()  # the texts of every choice after the first
     fingerprint: str | None = None
     engine_fingerprint: str | None = None
-    ids_sha256: str | None = None
+    ids_seen: int = 0
+    seen_ids_sha256: str | None = None
     logprobs_sha256: str | None = None
     all_logprobs: bool = False
     prompt_tokens: int | None = None
@@ -81,6 +82,11 @@ class Generation:
     @property
     def wall_s(self) -> float:
         return round(self.end_s - self.start_s, 6)
+
+    @property
+    def ids_sha256(self) -> str | None:
+        """Only if they are all there."""
+        return self.seen_ids_sha256 if self.ids_seen == self.completion_tokens else None
 
     @property
     def texts(self) -> list[str]:
@@ -151,11 +157,18 @@ def _outcome(exchange: Exchange, reply: Reply) -> tuple[Outcome, str]:
         return "truncated", "the recording ended first"
     if exchange.status is None:
         return "error", "the connection was refused" if exchange.ended_by == "refused" else "closed with no reply"
-    if exchange.ended_by != "complete":
+    if exchange.ended_by != "complete" or (reply.unreadable and _is_cut_object(exchange)):
         return "truncated", "the server closed the connection"
     if reply.unreadable:
         return "unparsed", reply.unreadable
     return ("truncated", "it stopped before its end") if reply.has_output() else ("empty", "it had no output")
+
+
+def _is_cut_object(exchange: Exchange) -> bool:
+    """A body of no stated length ends when the server closes, so only its JSON shows a crash."""
+    response = exchange.response
+    framed = any(map(response.header, ("content-length", "transfer-encoding", "content-encoding")))
+    return not framed and response.body.startswith(b'{"') and not response.body.rstrip().endswith(b"}")
 
 
 def _describe_request(generation: Generation, request: Request, exchange: Exchange) -> None:
@@ -201,9 +214,10 @@ def _describe_reply(generation: Generation, reply: Reply) -> None:
     )
     if generation.outcome == "complete" or (generation.outcome == "empty" and first.finish):
         generation.fingerprint = reply.fingerprint()
-    if ids := reply.all_token_ids():
+    if ids := reply.token_ids():
         # TensorFold's encoding, so that its own fingerprint can be checked against this.
-        generation.ids_sha256 = hashlib.sha256(",".join(map(str, ids)).encode()).hexdigest()
+        generation.seen_ids_sha256 = hashlib.sha256(",".join(map(str, ids)).encode()).hexdigest()
+        generation.ids_seen = len(ids)
     if tokens := reply.real_logprobs():
         generation.logprobs_sha256 = hashlib.sha256(array("d", [token.logprob + 0.0 for token in tokens])).hexdigest()
         generation.all_logprobs = len(tokens) == reply.completion_tokens

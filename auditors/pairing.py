@@ -53,6 +53,8 @@ def _aspects(generation: Generation, policy: Policy) -> dict[str, object]:
     return {
         "text": generation.fingerprint,
         "token IDs": generation.ids_sha256,
+        # Lists with gaps add no strength, but two of one length must still agree.
+        f"the {generation.ids_seen} token IDs that both have": generation.seen_ids_sha256,
         "engine fingerprint": generation.engine_fingerprint and generation.engine_fingerprint[:SHORT_FINGERPRINT],
         "full engine fingerprint": generation.engine_fingerprint
         if len(generation.engine_fingerprint or "") > SHORT_FINGERPRINT
@@ -65,7 +67,7 @@ def _aspects(generation: Generation, policy: Policy) -> dict[str, object]:
 
 def compare(candidate: Generation, reference: Generation, policy: Policy) -> Comparison:
     ours, theirs = _aspects(candidate, policy), _aspects(reference, policy)
-    shared = [name for name in ours if ours[name] is not None and theirs[name] is not None]
+    shared = [name for name in ours if ours[name] is not None and theirs.get(name) is not None]
     if differing := [name for name in shared if ours[name] != theirs[name]]:
         return Comparison(candidate, reference, "diverged", 0, differing[0])
     bit_equal = (
@@ -108,7 +110,9 @@ def pair(run: Run, policy: Policy, outside: Run | None = None) -> Pairs:
         references = _references(usable)
         if not references and _references([generation for generation, _ in answers[key]]):
             pairs.other_weights.update(member.id for member in members)
-        group = Group(members, references, _repeatable(run, members[0], policy))
+        served = [g for g in (*members, *references) if g.server and not g.foreign] or members
+        one_a_server = {g.server: g for g in served}.values()
+        group = Group(members, references, all(_repeatable(run, g, policy) for g in one_a_server))
         group.unstable = _disagreement(references, policy) if group.comparable else None
         pairs.groups.append(group)
         pairs.group_of |= dict.fromkeys((member.id for member in members), group)
@@ -128,7 +132,7 @@ def _compare_group(group: Group, policy: Policy, pairs: Pairs) -> None:
     # They agree, so two references differ only in what they show. One of each kind says all that they can.
     kinds: dict[object, Generation] = {}
     for reference in group.references:
-        shown = tuple(value is None for value in _aspects(reference, policy).values())
+        shown = tuple(name for name, value in _aspects(reference, policy).items() if value is not None)
         kinds.setdefault((shown, reference.all_logprobs, not reference.logprobs_sha256, reference.stream), reference)
     own = {reference.id for reference in group.references if not reference.foreign}
     for member in group.members:

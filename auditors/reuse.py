@@ -12,6 +12,7 @@ from receipt.auditors.text import shared_length
 TEMPLATE_TOKENS = 64  # what a chat template may add to the recorded text
 STOPPED_AFTER_MISSES = 3
 SIMILAR_LENGTH = 0.9
+TURNED_AWAY = {*range(400, 500), 503, 529}  # before it reached the cache
 
 
 class Stop(NamedTuple):
@@ -54,10 +55,14 @@ def mark_flushes(run: Run) -> None:
         if flush.succeeded and flush.server:
             generations = run.servers[flush.server].generations
             index = bisect_right(generations, flush.end_s, key=lambda generation: generation.start_s)
-            while index < len(generations) and (generations[index].status or 200) in range(400, 500):
-                index += 1  # it never reached the cache
-            if index < len(generations) and flush.model in (None, generations[index].model):
+            while index < len(generations) and generations[index].status in TURNED_AWAY:
+                index += 1
+            if index < len(generations) and _untagged(flush.model) in (None, _untagged(generations[index].model)):
                 generations[index].after_flush = flush.id
+
+
+def _untagged(model: str | None) -> str | None:
+    return model and model.removesuffix(":latest")
 
 
 def unexplained_hits(run: Run, hit_share: float) -> list[Generation]:

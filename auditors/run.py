@@ -116,6 +116,7 @@ class Run:
         self.labels = Labels(self.events["mark"], self.predicate["servers"])
         for exchange in checked_exchanges(bundle):
             self._read(exchange)
+        self.labels.finish()
         self.blocks = self.labels.blocks
         self._finish()
 
@@ -230,7 +231,7 @@ def _flush_of(exchange: Exchange) -> Flush | None:
     """By any engine's route: a flush sent to the wrong engine is worth a warning too."""
     for flush in FLUSHES:
         target = exchange.target if "?" in flush.path else exchange.path
-        routed = exchange.method in flush.methods and target.endswith(flush.path)
+        routed = exchange.method in flush.methods and target.endswith((flush.path, *flush.other_paths))
         if routed and re.search(flush.mark, exchange.response.text()[:SIGN_BYTES]):
             return flush
     return None

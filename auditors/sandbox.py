@@ -150,8 +150,11 @@ class Sandbox:
     def tables_read(self, sql: str) -> set[str]:
         """Compiles the query without running it."""
         with self._guarded(sql, limits.QUERY_SECONDS) as read:
-            self._db.execute(f"EXPLAIN {sql}").close()
-        return read & self.tables.keys()
+            program = self._db.execute(f"EXPLAIN {sql}").fetchall()
+        # The authorizer isn't told of a table that a query only joins by USING or NATURAL.
+        opened = {page for _, opcode, _, page, *_ in program if opcode == "OpenRead"}
+        tables = self._db.execute("SELECT name, rootpage FROM sqlite_master")
+        return (read | {name.lower() for name, page in tables if page in opened}) & self.tables.keys()
 
     def query(self, sql: str, seconds: float) -> tuple[list[str], list[tuple[Any, ...]]]:
         rows: list[tuple[Any, ...]] = []

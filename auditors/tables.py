@@ -77,10 +77,10 @@ def blocks(evidence: Evidence) -> Iterator[Row]:
             "binary": server and server.binary,
             "log": server and next(iter(server.record.get("logs", ())), None),
             "start_s": block.start_s,
-            "end_s": max(generation.end_s for generation in members),
+            "end_s": max((generation.end_s for generation in members), default=None),
             "generations": len(members),
             "cancelled": sum(generation.outcome == "cancelled" for generation in members),
-            "most_live": max(generation.live for generation in members),
+            "most_live": max((generation.live for generation in members), default=0),
             "cached_share": cached_share(members),
         }
 

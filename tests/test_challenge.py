@@ -93,3 +93,27 @@ def test_replies_can_be_edited_in_every_real_dialect(name, tmp_path):
             before.prompt_tokens,
             before.fingerprint,
         )
+
+
+def healthy_but_awkward(name):
+    call = {"finish": "tool_calls", "tool_calls": [{"function": {"name": "f", "arguments": '"mill"'}}]}
+    tools = {"fields": {"tools": [{"name": "f"}]}}
+    if name == "the only hit shows that a zero was left out":
+        draft = Draft("vLLM")
+        draft.ask(whole(cached=None))
+        draft.ask(cached=999)
+        return draft
+    if name == "the expected text is in a call too":
+        return Draft().pair(whole(**call), whole(cached=999, **call), expect="mill", **tools)
+    return Draft().pair(whole("[TOOL_CALLS]"), whole("[TOOL_CALLS]", 999), **tools)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["the only hit shows that a zero was left out", "the expected text is in a call too", "the reference has markup"],
+)
+def test_a_corruption_that_would_be_no_fault_does_not_survive(name):
+    draft = healthy_but_awkward(name)
+    draft.log("used 10\n")
+    policy = "[[log]]\ntable = 'c'\npattern = 'used (?P<used>\\d{1,4})'\n" + claim("SELECT used FROM c", at_most=5000)
+    assert [outcome.kind for outcome in challenge(draft.audit(policy)) if outcome.result == "survived"] == []

@@ -12,8 +12,8 @@ def check(case: Case) -> Iterator[Finding]:
         if claim.result == "fails":
             yield Finding(
                 "claims",
-                "fail",
-                f"The claim {claim.name!r} is false: it must be {claim.bound}, and is {claim.measured}.",
+                "fail" if case.run.complete else "inconclusive",  # it may count on what was never sent
+                f"The claim {claim.name!r} is false: its bound is {claim.bound}, and its value {claim.measured}.",
             )
         elif claim.result == "unknown":
             message = (

@@ -38,7 +38,7 @@ def check(case: Case) -> Iterator[Finding]:
             f"{subject} cache hit that was compared with a reference. {_why(case, by_mode[mode])}",
         )
     compared = case.counts["cache_hits"]
-    if compared < policy.compared_share * len(case.hits) and not (unproven and not compared):
+    if case.hits and compared / len(case.hits) < policy.compared_share and not (unproven and not compared):
         message = (
             f"Only {compared:,} of {counted(len(case.hits), 'cache hit')} were compared;"
             f" {policy.compared_share:.0%} must be. {_why_uncompared(case, case.uncompared_hits)}"

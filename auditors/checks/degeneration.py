@@ -14,8 +14,10 @@ RUN_AT_END, REPEATS_AT_END = 32, 12  # where a limit or a disconnect cut the rep
 NATURAL_ENDS = ("stop", "tool_calls")
 ZEROS = frozenset("0,. \n")
 RUN_ALONE = 16  # where it is the whole reply
-RULE_CHARACTERS = frozenset("-=_*#~|+:.·•─━═┄┈│┼╌—–/\\ \t\n")  # noqa: RUF001
+RULE_CHARACTERS = frozenset("-=_*#~|+:.^·•─━═┄┈│┼╌—–▬█░▒▓/\\ \t\n")  # noqa: RUF001
 RULE_INSIDE, RULE_AT_END = 1000, 400  # rules, tables, padding and rows of zeros are long by design
+RULE_MOSTLY, MOSTLY = 128, 0.8  # where it is also most of the reply
+LONGEST_WORD, WORD_REPEATS = 24, 32  # one word or special token, repeated to the end
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -41,7 +43,7 @@ def check(case: Case) -> Iterator[Finding]:
 
 def collapse(text: str, cut: bool) -> tuple[str, int] | None:
     """The repeated unit and the run's length. A run long enough to count must cover one of the windows tried."""
-    text, covered = text if text[-RULE_AT_END:].isspace() else text.rstrip(), 0
+    text, covered = text if text[-RULE_MOSTLY:].isspace() else text.rstrip(), 0
     last = len(text) - WINDOW
     for start in [*range(0, last, STRIDE), last] if last >= 0 else ():
         period = text.find(text[start : start + LONGEST_PERIOD], start + 1, start + WINDOW) - start
@@ -51,8 +53,29 @@ def collapse(text: str, cut: bool) -> tuple[str, int] | None:
         before = text[max(0, start - STRIDE - WINDOW) : start + period][::-1]
         length = covered - start + _matching(before, 0, period)
         unit = text[start : start + period]
-        if length >= _longest_healthy(unit, at_end=cut and covered == len(text), alone=length == len(text)):
+        at_end, alone = cut and covered == len(text), length == len(text)
+        listed = "," in unit and any(bracket in text[covered : covered + period] for bracket in "])}")
+        if listed or _is_rule(unit, alone):
+            longest = (
+                RULE_INSIDE if not (at_end or alone) else RULE_MOSTLY if length > MOSTLY * len(text) else RULE_AT_END
+            )
+        else:
+            longest = (
+                max(RUN_ALONE if alone else RUN_AT_END, REPEATS_AT_END * period) if at_end or alone else RUN_INSIDE
+            )
+        if length >= longest:
             return unit, length
+    return _repeated_word(text)
+
+
+def _repeated_word(text: str) -> tuple[str, int] | None:
+    """A phrase has spaces, or is in a script that needs none."""
+    last = text[-LONGEST_WORD * WORD_REPEATS :]
+    period = len(last) - LONGEST_WORD - last.rfind(last[-LONGEST_WORD:], 0, -1)
+    unit = last[-period:]
+    if LONGEST_PERIOD < period <= LONGEST_WORD and unit.isascii() and unit.split() == [unit]:
+        length = period + _matching(text[::-1], 0, period)
+        return (unit, length) if length >= period * WORD_REPEATS else None
     return None
 
 
@@ -67,9 +90,5 @@ def _matching(text: str, start: int, period: int) -> int:
             return length
 
 
-def _longest_healthy(unit: str, at_end: bool, alone: bool) -> int:
-    if RULE_CHARACTERS.issuperset(unit) or (not alone and ("|" in unit or ZEROS.issuperset(unit))):
-        return RULE_AT_END if at_end or alone else RULE_INSIDE
-    if not (at_end or alone):
-        return RUN_INSIDE
-    return max(RUN_ALONE if alone else RUN_AT_END, REPEATS_AT_END * len(unit))
+def _is_rule(unit: str, alone: bool) -> bool:
+    return RULE_CHARACTERS.issuperset(unit) or (not alone and ("|" in unit or ZEROS.issuperset(unit)))

@@ -50,6 +50,14 @@ def check(case: Case) -> Iterator[Finding]:
             " Let it finish, to have it compared."
         )
         yield Finding("exactness", "warning", message, ids(astray))
+    unanchored = [group.members for group in case.pairs.groups if group.comparable and not group.references]
+    repeats = ([g for g in members if g.outcome == "complete" and g.role == "candidate"] for members in unanchored)
+    if varying := [g for members in repeats if len({g.fingerprint for g in members}) > 1 for g in members]:
+        message = (
+            f"Repeats of one request differ, and none is a cold reference to judge them by: {named(varying)}."
+            " Send it with the cache off too."
+        )
+        yield Finding("exactness", "warning", message, ids(varying))
     yield from _unstable(case)
     yield from _negative_controls(case)
 

@@ -1,5 +1,7 @@
 """A reply holds the text that its request expects, and not another request's."""
 
+import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -10,20 +12,22 @@ from receipt.auditors.generations import Generation
 
 LEAK_CHARACTERS = 8
 SHOWN = 10
+JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
 def check(case: Case) -> Iterator[Finding]:
-    wanted = {group: next(filter(None, (g.expected for g in group.members)), None) for group in case.pairs.groups}
+    wanted = {g.request_key: g.expected for g in reversed(case.run.generations) if g.expected}
 
     def lacks(generation: Generation) -> bool:
-        # A reference may have been sent without the header.
-        group = None if generation.foreign else case.pairs.group_of[generation.id]
-        expected = generation.expected or (wanted[group] if group else None)
+        expected = generation.expected or wanted.get(generation.request_key)  # a reference may lack the header
         return bool(expected) and not _holds(generation, expected or "")
 
-    if not any(wanted.values()):
+    if not wanted:
         return
     blamed, excused = ([g for g in found if g.expected] for found in case.split_by_blame(lacks))
+    # Where there is a reference, `responses` judges an empty reply.
+    empty = [g for g in case.judged if g.expected and g.outcome == "empty" and g.role == "candidate"]
+    blamed += [g for g in empty if set(case.pairs.group_of[g.id].references) <= {g}]
     owners: dict[str, list[Generation]] = defaultdict(list)
     for generation in case.run.generations:
         if generation.expected:
@@ -52,7 +56,16 @@ def check(case: Case) -> Iterator[Finding]:
 
 
 def _holds(generation: Generation, text: str) -> bool:
-    return any(text in channel for channel in generation.texts)
+    return any(text in channel for channel in _channels(generation))
+
+
+def _channels(generation: Generation) -> list[str]:
+    return [*generation.texts, *(_unescaped(text) for text in generation.texts[2:] if "\\" in text)]
+
+
+def _unescaped(text: str) -> str:
+    """Tool arguments are JSON, which may spell ü as \\u00fc."""
+    return JSON_ESCAPES.sub(lambda match: json.loads(f'"{match[0]}"'), text)
 
 
 def _leaks(case: Case, owners: dict[str, list[Generation]]) -> Iterator[Finding]:
@@ -62,7 +75,9 @@ def _leaks(case: Case, owners: dict[str, list[Generation]]) -> Iterator[Finding]
             planted[text[:LEAK_CHARACTERS]].append(text)
     suspects = {}
     for g in case.judged if planted else ():
-        openings = planted.keys() & (text[at : at + LEAK_CHARACTERS] for text in g.texts for at in range(len(text)))
+        openings = planted.keys() & (
+            text[at : at + LEAK_CHARACTERS] for text in _channels(g) for at in range(len(text))
+        )
         if others := [
             text for o in sorted(openings) for text in planted[o] if _holds(g, text) and text not in (g.expected or "")
         ]:
@@ -70,6 +85,7 @@ def _leaks(case: Case, owners: dict[str, list[Generation]]) -> Iterator[Finding]
     leaks = []
     for exchange in case.run.exchanges(suspects.keys()):
         prompt = read_request(exchange).prompt()
+        prompt += _unescaped(prompt)
         leaks += [(exchange.id, text) for text in suspects[exchange.id] if text not in prompt]
     for into, text in leaks[:SHOWN]:
         sources = [generation for generation in owners[text] if generation.expected_in_prompt]

@@ -9,7 +9,7 @@ from receipt.auditors.steps import Step
 
 def check(case: Case) -> Iterator[Finding]:
     for step in case.steps:
-        for contradiction in _contradictions(step):
+        for contradiction in _contradictions(step, case.run.complete):
             yield Finding("observations", "fail", f"The step {step.name} {contradiction}.")
         if step.unreadable:
             message = (
@@ -19,7 +19,7 @@ def check(case: Case) -> Iterator[Finding]:
             yield Finding("observations", "inconclusive", message)
 
 
-def _contradictions(step: Step) -> Iterator[str]:
+def _contradictions(step: Step, run_complete: bool) -> Iterator[str]:
     if false := [row for row in step.observations if row.claimed not in (None, row.passed)]:
         row = false[0]
         values = f"{shortened(str(row.actual), 60)} against {shortened(str(row.expected), 60)} expected"
@@ -28,7 +28,8 @@ def _contradictions(step: Step) -> Iterator[str]:
         if claimed != passed:
             yield f"says in {name} that it {_word(claimed)}, but by its own rows it {_word(passed)}"
     status, failed = step.event["exit_status"], step.tally(False)
-    if failed is not None and status is not None and not step.unreadable and bool(failed) != bool(status):
+    judged = status == 0 or (status and run_complete)  # Ctrl-C makes a test runner fail with no test failing
+    if failed is not None and judged and not step.unreadable and bool(failed) != bool(status):
         yield f"exited {status} with {failed} of its {len(step.observations)} checks failing"
 
 

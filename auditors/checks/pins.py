@@ -32,6 +32,12 @@ def check(case: Case) -> Iterator[Finding]:
             yield Finding(
                 "pins", "warning", f"The mode {mode} ran two binaries: its servers differ in {listed(differing)}."
             )
+    both = ((c.reference, c.candidate) for c in case.compared if not c.reference.foreign)
+    weights = {(case.run.models_of(reference), case.run.models_of(candidate)) for reference, candidate in both}
+    if extra := {sha256 for ours, theirs in weights if ours and theirs for sha256 in ours ^ theirs}:
+        names = dict.fromkeys(pin["name"] for pin in case.run.predicate["pins"] if pin.get("sha256") in extra)
+        message = f"Replies were compared though only one side had loaded {listed(names)}. Is that a draft model?"
+        yield Finding("pins", "warning", message)
     sources = {"": case.run, " of the references bundle": case.outside}
     for whose, run in sources.items():
         unseen = [server for server in run.servers.values() if server.generations and not server.binary] if run else []

@@ -8,16 +8,17 @@ from receipt.auditors.findings import Finding
 from receipt.auditors.generations import Generation
 
 MARKUP = re.compile(
-    r"</?(?:\w{1,20}:)?(?:tool_calls?|tool_use|function_calls?)>|<(?:function|parameter)[= ]|<invoke name=|<arg_key>"
+    r"</?(?:\w{1,20}:)?(?:tool_calls?|tool_use|function_calls?)(?:>| name=)|<arg_key>"
+    r"|<(?:function|parameter|invoke)(?:=| name=)"
     r"|\[TOOL_CALLS\]|<\|(?:python_tag|tool_call\w{0,20})\|?>|<\uff5ctool\u2581call|\uff5cDSML\uff5c"
 )
 
 
 def check(case: Case) -> Iterator[Finding]:
-    blamed, excused = case.split_by_blame(lambda generation: bool(_markup(generation)))
+    blamed, excused = case.split_by_blame(lambda generation: bool(markup(generation)))
     if blamed:
         message = (
-            f"Tool markup came back as text in {named(blamed)}, such as {_markup(blamed[0])!r}:"
+            f"Tool markup came back as text in {named(blamed)}, such as {markup(blamed[0])!r}:"
             " the engine didn't parse the call."
         )
         yield Finding("tools", "fail", message, ids(blamed))
@@ -30,6 +31,6 @@ def check(case: Case) -> Iterator[Finding]:
         )
 
 
-def _markup(generation: Generation) -> str | None:
+def markup(generation: Generation) -> str | None:
     found = generation.offers_tools and MARKUP.search("\n".join([generation.content, *generation.other_choices]))
     return found[0] if found else None

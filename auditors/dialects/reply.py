@@ -106,9 +106,12 @@ class Reply:
         ]
         return hashlib.sha256(json.dumps(encoding, separators=(",", ":")).encode()).hexdigest()
 
+    def token_ids(self) -> list[int]:
+        return [number for choice in self.ordered() for number in choice.token_ids()]
+
     def all_token_ids(self) -> list[int] | None:
         """Only if they are all there: llama.cpp leaves out those of partial characters and stop words."""
-        ids = [number for choice in self.ordered() for number in choice.token_ids()]
+        ids = self.token_ids()
         return ids if ids and len(ids) == self.completion_tokens else None
 
     def real_logprobs(self) -> list[Token] | None:

@@ -33,7 +33,10 @@ ORDERED = frozenset(
     {"tools", "functions", "response_format", "json_schema", "schema", "format", "guided_json", "structured_outputs"}
     | {"arguments", "documents"}
 )
-PROMPT_FIELDS = ("system", "instructions", "tools", "messages", "input_prefix", "prompt", "input", "text", "input_ids")
+PROMPT_FIELDS = (
+    *("system", "instructions", "tools", "documents", "messages", "input_extra", "input_prefix", "prompt", "input"),
+    *("text", "input_ids", "suffix", "input_suffix"),
+)
 NOT_PROMPT_TEXT = ("role", "type", "cache_control")
 SETTINGS_KEYS = {"ollama": "options", "sglang": "sampling_params"}
 RANDOM_SEEDS = (-1, 2**32 - 1)

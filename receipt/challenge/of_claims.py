@@ -93,9 +93,10 @@ def _log_line(copy: Copy, case: Case) -> bool:
                 row = list(database.query(f'SELECT * FROM "{table}" LIMIT 1').rows[0])
                 row[list(columns).index(group)] = value
                 database.sandbox.insert(table, [row])
-                start, end = match.span(sorted(pattern.groupindex.values())[index])
+                start, end = match.span(position := sorted(pattern.groupindex.values())[index])
                 forged = text[:start] + b"%d" % value + text[end:]
-                if pattern.search(forged) and _breaks(case, database):
+                read_back = pattern.search(forged)
+                if read_back and read_back[position] == b"%d" % value and _breaks(case, database):
                     # Before the first, so that it falls in the same block.
                     copy.write(name, copy.read(name).replace(text, forged + b"\n" + text, 1))
                     return True

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from receipt.auditors.case import Case
 from receipt.auditors.checks.pins import is_named
+from receipt.auditors.checks.tools import markup
 from receipt.auditors.generations import Generation
 from receipt.auditors.pairing import Comparison
 from receipt.auditors.reader import Record
@@ -74,8 +75,15 @@ def _no_hits(copy: Copy, case: Case) -> bool:
 
 @kind("a reply cut off", "responses")
 def _cut(copy: Copy, case: Case) -> bool:
-    copy.edit_exchanges((generation.id for generation in _exact(case)), cut_short("server"))
-    return bool(_exact(case))
+    # Where an engine leaves out a zero, the only hit is also what shows its reference to be cold.
+    found = _exact(
+        case,
+        lambda c: (
+            c.reference.role == "reference" or c.reference.cached_source != "omitted" or case.hits != [c.candidate]
+        ),
+    )
+    copy.edit_exchanges((generation.id for generation in found), cut_short("server"))
+    return bool(found)
 
 
 @kind("a reply and its references collapsed into one loop", "degeneration")
@@ -86,19 +94,23 @@ def _loop(copy: Copy, case: Case) -> bool:
 
 @kind("an expected text removed", "expectations")
 def _unexpected(copy: Copy, case: Case) -> bool:
-    found = _exact(case, lambda c: c.candidate.expected and c.candidate.expected in c.candidate.content)
+    def only_in_text(g: Generation) -> bool:
+        return bool(g.expected and g.expected in g.content and not g.tool_calls)
+
+    found = _exact(case, lambda c: only_in_text(c.candidate))
     return _edit(copy, found, rewrite_text(lambda _: "\u2603 "))
 
 
 @kind("tool markup put in a reply's text", "tools")
 def _markup(copy: Copy, case: Case) -> bool:
-    found = _exact(case, lambda c: c.candidate.offers_tools and c.candidate.content and "<" not in c.candidate.content)
+    found = _exact(case, lambda c: c.candidate.offers_tools and c.candidate.content and not markup(c.candidate))
     return _edit(copy, found, rewrite_text("<tool_call>{}".format))
 
 
 @kind("more tokens cached than the prompt has", "counters")
 def _overfull(copy: Copy, case: Case) -> bool:
-    found = _reported(case.judged)[-1:]
+    # Messages gives the prompt as a sum that includes the cached part, so it can't say this.
+    found = [g for g in _reported(case.judged) if not g.path.endswith("/messages")][-1:]
     return _edit(copy, found, set_cached(sum(generation.prompt_tokens or 0 for generation in found) + 1))
 
 

@@ -21,6 +21,7 @@ class Signs:
 @dataclass(frozen=True)
 class Flush:
     path: str
+    other_paths: list[str] = field(default_factory=list)  # that a suite may flush by
     methods: list[str] = field(default_factory=lambda: ["POST"])
     body: dict[str, Any] = field(default_factory=dict)  # sent as JSON, beside the model's name
     mark: str = ""  # where the route has other uses, a pattern in the reply that tells a flush from them
@@ -39,6 +40,7 @@ class Counters:
     prompt: str | None = None
     computed: str | None = None  # the prompt less its cached part
     cached: str | None = None
+    cached_elsewhere: str | None = None  # hits in another tier, which `cached` leaves out
     queried: str | None = None
     completion: str | None = None
     absent_is_zero: bool = False  # `cached` appears at the first hit
@@ -62,8 +64,9 @@ class Engine:
     false_zero_keys: list[str] = field(default_factory=list)  # beside one of these, a 0 was never measured
     zero_seed_is_random: bool = False
     cache_off: list[str] = field(default_factory=list)  # patterns in the command line, an info reply or the metrics
+    other_tier: list[str] = field(default_factory=list)  # patterns there that show a cache which `cache_off` leaves on
     greedy: list[str] = field(default_factory=list)  # patterns in the command line that override sampling
-    cached_lines: list[str] = field(default_factory=list)  # log patterns with the groups `prompt` and `cached`
+    cached_lines: list[str] = field(default_factory=list)  # log patterns: `cached`, and `prompt` or `computed`
     fault_lines: list[str] = field(default_factory=list)
     fingerprint_key: str | None = None  # the reply's object that holds `token_sha`
 

@@ -5,7 +5,7 @@ import pytest
 from receipt.auditors.counters import series
 from receipt.report import summary
 from receipt.schemas.engines import recognise
-from tests.drafts import PROMPT, Draft, claim, found, whole
+from tests.drafts import PROMPT, Draft, claim, delta, found, sse, usage, whole
 
 CAPTURES = Path(__file__).with_name("captures")
 SILENT = whole(cached=None)
@@ -167,3 +167,80 @@ def test_a_cold_benchmark_whose_cases_share_an_opening():
     last = draft.rows()[2]
     assert (last["prefix_from"], last["shared_share"]) == (1, pytest.approx(0.5, abs=0.03))
     assert "3 from 1 (490 of 1,000 tokens)" in summary.reuse(draft.audit().case).lines[0]
+
+
+NO_USAGE = sse(delta(content="The mill."), delta("stop"))
+DROPPED = {"reply": sse(delta(content="The"), done=False), "ended_by": "client"}
+
+
+def logged(engine, line, *requests):
+    """Back to back, each request with its cached count and its own options."""
+    draft = Draft(engine)
+    for cached, options in requests:
+        began = draft.now
+        draft.ask(**{"reply": SILENT, "wall": 1} | options)
+        draft.log(line.format(1000, cached, 1000 - cached), after_s=began + 0.02)
+        draft.events[-1]["t_s"] = round(began + 0.07, 6)
+    return draft
+
+
+@pytest.mark.parametrize("middle", [DROPPED, {"reply": NO_USAGE}])
+def test_a_request_of_unknown_length_has_its_turn_in_the_log(middle):
+    draft = logged("Ollama", SLOT, (0, {}), (998, middle), (999, {}))
+    assert [(row["prompt_tokens"], row["cached_tokens"]) for row in draft.rows()] == [(1000, n) for n in (0, 998, 999)]
+
+
+def test_turns_say_nothing_once_a_line_is_missing():
+    draft = logged("Ollama", SLOT, *[(cached, {"reply": NO_USAGE}) for cached in (0, 999)])
+    draft.ask(NO_USAGE)
+    assert counts(draft) == [(None, None)] * 3
+
+
+def test_a_line_that_gives_the_prompt_in_two_parts():
+    line = "Prompt cache restore: cached_tokens={1} uncached_tokens={2} lifetime_efficiency=0.0%\n"
+    assert counts(logged("LM Studio", line, (0, {}), (999, {}))) == [(0, "log"), (999, "log")]
+
+
+def test_a_hit_in_another_tier_is_counted():
+    draft = Draft("vLLM").off()
+    for prompt, external in ((0, 0), (1000, 960)):
+        draft.ask(SILENT) if prompt else None
+        draft.scrape(
+            vllm__prompt_tokens_total=prompt,
+            vllm__prefix_cache_hits_total=0,
+            vllm__external_prefix_cache_hits_total=external,
+        )
+    assert (counts(draft), "fail:coldness" in found(draft.audit())) == ([(960, "counters")], True)
+
+
+@pytest.mark.parametrize(("more", "cached"), [([], 0), (["--kv-transfer-config", "{}"], None)])
+def test_settings_show_a_stream_with_no_usage_cold_unless_another_tier_is_on(more, cached):
+    draft = Draft().server("vLLM", command=["vllm", "serve", "--no-enable-prefix-caching", *more])
+    draft.ask(NO_USAGE)
+    assert draft.rows()[0]["cached_tokens"] == cached
+
+
+def test_running_usage_of_a_dropped_stream_is_no_omitted_zero():
+    draft = Draft("vLLM").pair()
+    draft.ask(sse(delta(content="The") | usage(None), done=False), ended_by="client")
+    draft.exchange(
+        "/v1/completions", {"prompt": "Hi"}, {"choices": [{"text": "a", "finish_reason": "stop"}]} | usage(None)
+    )
+    assert counts(draft)[2:] == [(None, None), (0, "omitted")]
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_request_that_was_turned_away_does_not_use_up_a_flush(status):
+    draft = Draft("SGLang").pair()
+    draft.exchange("/flush_cache", "", "Cache flushed.")
+    draft.ask({"error": "busy"}, status=status)
+    draft.ask(cached=992)
+    assert "fail:coldness" in found(draft.audit())
+
+
+@pytest.mark.parametrize(("path", "model"), [("/api/chat", "m"), ("/api/generate", "m:latest")])
+def test_ollama_unloads_by_either_route_and_either_name(path, model):
+    draft = Draft("Ollama").pair()
+    draft.exchange(path, {"model": model, "keep_alive": 0}, {"done": True, "done_reason": "unload"})
+    draft.ask(cached=992)
+    assert found(draft.audit()) == ["fail:coldness"]

@@ -225,6 +225,11 @@ class TestDegeneration:
             "=" * 500,
             "Hello" + "\n" * 2000,
             "\n" * 500,
+            "." * 128,
+            "The" + "\n" * 200,
+            "[0," + "0," * 100,
+            "assistant" * 40,
+            "Done." + "<|endoftext|>" * 40 + "<|end",
         ],
     )
     def test_the_same_loop_on_both_sides(self, text):
@@ -246,6 +251,10 @@ class TestDegeneration:
             "The mill stood by the river. " * 40,
             "zeros = [" + "0, " * 16 + "0]",
             "Wow!!!!!",
+            "ones = [" + "1, " * 40 + "1] and so on",
+            "Title\n" + "^" * 100 + "\nText",
+            "I am happy. " * 60,
+            "我很高兴见到你们大家。" * 60,
             "The null hash is " + "0" * 64,
             "A googol is 1" + "0" * 100 + " in full.",
             "| tests " + "| ✅ " * 30 + "|",
@@ -399,3 +408,54 @@ def test_capture(good, capture):
 def test_cleanup(good, type, fields):
     good.event(type, **fields)
     assert found(good.audit()) == ["warning:cleanup"]
+
+
+def test_a_planted_word_is_found_behind_json_escapes(good):
+    call = whole(
+        None, finish="tool_calls", tool_calls=[{"function": {"name": "f", "arguments": '"Z\\u00fcrich-4711"'}}]
+    )
+    good.ask(call, prompt="Save Zürich-4711", expect="Zürich-4711")
+    assert found(good.audit()) == []
+    good.ask(call, prompt="Another user")
+    assert "A leak" in finding(good.audit(), "expectations").message
+
+
+def test_a_word_from_the_requests_own_suffix_is_no_leak(good):
+    good.ask(whole("compute_total"), prompt="def compute_total", expect="compute_total")
+    good.ask(whole("compute_total"), prompt="y = ", fields={"suffix": "def compute_total"})
+    assert found(good.audit()) == []
+
+
+def test_an_empty_reply_lacks_its_expected_text(good):
+    good.ask(whole(""), prompt="Say marmalade", expect="marmalade")
+    assert "fail:expectations" in found(good.audit())
+
+
+def test_a_reference_from_another_bundle_excuses_a_miss_that_it_shares():
+    cold, warm = Draft(), Draft()
+    cold.ask()
+    warm.ask(cached=999, expect="marmalade")
+    assert finding(warm.audit(references=cold.write()), "expectations").level == "warning"
+
+
+@pytest.mark.parametrize(
+    ("text", "reasons"), [("<function main at 0x7f>", []), ('<tool_call name="f">', ["fail:tools"])]
+)
+def test_only_tool_markup_is_tool_markup(good, text, reasons):
+    good.ask(whole(text), prompt="Another", fields=TOOLS)
+    assert found(good.audit()) == reasons
+
+
+@pytest.mark.parametrize(("headers", "outcome"), [([], "truncated"), ([("Content-Length", "15")], "unparsed")])
+def test_half_an_object_of_no_stated_length_was_cut_off(good, headers, outcome):
+    good.ask('{"choices": [{"', reply_headers=headers)
+    assert good.rows()[-1]["outcome"] == outcome
+
+
+def test_just_the_share_of_compared_hits_is_enough():
+    draft = Draft()
+    for mode, count, cached in ((draft.off, 7, 0), (draft.on, 25, 999)):
+        mode()
+        for number in range(count):
+            draft.ask(prompt=f"{PROMPT}{number}", cached=cached)
+    assert draft.audit("[coverage]\ncompared_share = 0.28").verdict == "pass"

@@ -205,3 +205,21 @@ def test_a_log_is_read_whole_and_numbered_however_it_grew(writes):
     pieces = list(Logs(draft.audit().case.run).pieces("logs/server.log"))
     assert b"".join(piece.text for piece in pieces).decode() == "".join(writes)
     assert all(piece.first_line == 1 + sum(p.text.count(b"\n") for p in pieces[:at]) for at, piece in enumerate(pieces))
+
+
+@pytest.mark.parametrize("join", ["JOIN cache USING (block)", "NATURAL JOIN cache"])
+def test_a_table_that_is_only_joined_is_filled(good, join):
+    assert found(good.audit(LOG + claim(f"SELECT count(id) FROM generations {join}", equals=0))) == ["fail:claims"]
+
+
+def test_a_block_that_sent_nothing_is_a_row():
+    draft = Draft().pair().server().on().server()
+    draft.off().ask()
+    rows = draft.audit().case.database.query("SELECT block, mode, generations FROM blocks").rows
+    assert (rows, draft.rows()[-1]["block"]) == ([(1, "off", 1), (2, "on", 1), (3, "on", 0), (4, "off", 1)], 4)
+
+
+def test_an_interrupted_run_is_not_failed_for_what_it_never_reached(good):
+    good.run["state"] = "interrupted"
+    good.step(status=2, expect=0, junit='<testsuite failures="0"><testcase name="a"/></testsuite>')
+    assert good.audit(claim("SELECT count(*) FROM generations", equals=8)).verdict == "inconclusive"

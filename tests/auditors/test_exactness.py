@@ -270,3 +270,42 @@ def test_outside_references_must_be_cold_and_of_the_same_build(server, reply, re
     warm.ask(cached=999, prompt="Hi")
     cold.ask(reply, prompt="Hi")
     assert [reason for reason in found(warm.audit(references=cold.write())) if "warning" not in reason] == reasons
+
+
+@pytest.mark.parametrize(("ids", "verdict"), [([1, 2, 3], "pass"), ([1, 9, 3], "fail"), ([1, 3], "pass")])
+def test_token_ids_with_gaps_are_compared_at_one_length_and_add_no_strength(ids, verdict):
+    audit = Draft().pair(whole(choice={"token_ids": [1, 2, 3]}), whole(cached=999, choice={"token_ids": ids})).audit()
+    assert (audit.verdict, audit.strengths.keys() - {"text"}) == (verdict, set())
+
+
+@pytest.mark.parametrize("by_header", [True, False])
+def test_a_role_given_later_excuses_nothing(by_header):
+    draft = Draft().pair()
+    draft.ask(whole("Wrong.", 999), labels={"Mode": "new"})
+    if by_header:
+        draft.ask(whole("Wrong.", 999), labels={"Mode": "new", "Role": "negative-control"})
+    else:
+        draft.mark("new", "negative_control")
+    assert found(draft.audit()) == ["inconclusive:exactness"]
+
+
+def test_repeats_that_differ_with_no_reference_are_a_warning():
+    draft = Draft().pair()
+    draft.ask(prompt=PROMPT + "?", cached=3)
+    draft.ask(whole("Wrong.", 999), prompt=PROMPT + "?")
+    assert found(draft.audit()) == ["warning:exactness"]
+
+
+def test_a_flag_that_forces_greedy_must_be_on_both_servers():
+    draft, sampled = Draft().server("NInfer", command=["ninfer-serve", "--greedy"]), {"temperature": 0.8}
+    draft.off().ask(fields=sampled)
+    draft.server("NInfer").on().ask(whole("Sampled.", 999), fields=sampled)
+    assert draft.audit().counts["compared"] == 0
+
+
+def test_weights_that_only_one_side_loaded_are_named():
+    draft = Draft()
+    draft.off().ask()
+    draft.server().pins.append({"kind": "model", "name": "/opt/extra.gguf", "sha256": "e" * 64, "server": 2})
+    draft.on().ask(cached=999)
+    assert "/opt/extra.gguf" in finding(draft.audit(), "pins").message
