@@ -12,9 +12,9 @@ from typing import Any
 
 from receipt.auditors.findings import Finding, Rejected, listed, past_limit
 from receipt.auditors.signature import Signature, parse_signature
-from receipt.auditors.storage import BLOCK_BYTES, Storage, check_expansion, is_litter, open_storage, stays_inside
+from receipt.auditors.storage import BLOCK_BYTES, Storage, check_expansion, open_storage, stays_inside
 from receipt.auditors.text import strict_json
-from receipt.schemas import EVENTS, EXCHANGES, FORMAT, MANIFEST, SIGNATURE, limits
+from receipt.schemas import EVENTS, EXCHANGES, FORMAT, MANIFEST, SIGNATURE, is_litter, limits
 from receipt.schemas.compression import READ_OPTIONS, zstd
 from receipt.schemas.validation import violation
 

@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import IO
 
 from receipt.auditors.findings import Rejected, past_limit
-from receipt.schemas import MANIFEST, limits
+from receipt.schemas import MANIFEST, is_litter, limits
 from receipt.schemas.errors import ReceiptError
 
 BLOCK_BYTES = 1 << 20
-LITTER = (".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini")
 ZIP_FAULTS = (
     zipfile.BadZipFile,
     zlib.error,
@@ -27,10 +26,6 @@ ZIP_FAULTS = (
     OverflowError,
     OSError,
 )
-
-
-def is_litter(name: str) -> bool:
-    return name.startswith("__MACOSX/") or (last := name.rpartition("/")[2]) in LITTER or last.startswith("._")
 
 
 def stays_inside(name: str) -> bool:

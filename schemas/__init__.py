@@ -10,6 +10,7 @@ SIGNATURE = "manifest.json.sig"
 EXCHANGES = "exchanges.jsonl.zst"
 EVENTS = "events.jsonl.zst"
 POLICY = "policy.toml"
+LITTER = (".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini")
 
 # Matched as the end of a POST's path, so that a gateway's prefix does no harm. The first match names the dialect.
 GENERATION_ROUTES = {
@@ -33,3 +34,8 @@ def dialect_of(method: str, target: str) -> str | None:
         return None
     path = target.partition("?")[0].rstrip("/")
     return next((dialect for ending, dialect in GENERATION_ROUTES.items() if path.endswith(ending)), None)
+
+
+def is_litter(name: str) -> bool:
+    """What desktops leave in a folder. No bundle may list it."""
+    return name.startswith("__MACOSX/") or (last := name.rpartition("/")[2]) in LITTER or last.startswith("._")

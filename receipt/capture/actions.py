@@ -16,7 +16,7 @@ from receipt.capture.journal import Journal
 from receipt.capture.watcher import Watcher
 from receipt.capture.ways import Changes, Relay
 from receipt.pins import system
-from receipt.seal.secrets import process_secrets
+from receipt.seal.secrets import secrets_note
 
 MAX_SOCKET_PATH = 100
 
@@ -35,7 +35,13 @@ class SuiteRequests:
         self._references: set[str] = set()
         self._trials: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
 
-    def mark(self, **labels: str) -> None:
+    def secrets(self, command: list[str], environment: dict[str, str], cwd: str = "") -> None:
+        """The suite may have exported a secret that we have not seen, and what it runs next may print it."""
+        self._journal.note("secrets", **secrets_note(command, environment, self._secret_variables, cwd))
+
+    def mark(self, environment: dict[str, str] | None = None, **labels: str) -> None:
+        if environment:
+            self.secrets([], environment)
         if "mode" in labels:
             self._watcher.boundary()
             self._mode = labels["mode"]
@@ -52,8 +58,7 @@ class SuiteRequests:
     def step_begin(
         self, name: str, command: list[str], expect_exit: int, files: list[str], environment: dict[str, str]
     ) -> dict[str, Any]:
-        # The suite may have exported a secret that we have not seen, and the step may print it.
-        self._journal.note("secrets", values=process_secrets(command, environment, self._secret_variables))
+        self.secrets(command, environment)
         self._pin(files, name)
         log, live = self._live_log(f"step-{name}.log")
         self._journal.note("step_begin", name=name, command=command, expect_exit=expect_exit, log=log)
@@ -85,7 +90,7 @@ class SuiteRequests:
             if clash := set(self._serving.values()) - {labels["mode"]}:
                 return {"clash": min(clash)}
             self._serving[pid] = mode = labels["mode"]
-        self.mark(**labels)
+        self.mark(None, **labels)
         self._watcher.servers.expect(parse_url(url))
         return {
             "path": self._live_log(f"serve-{mode}.log")[1],

@@ -103,8 +103,8 @@ def start(command: Sequence[str], environment: Mapping[str, str] | None, *stream
 class Copier:
     """Stands in for one of our output streams: a terminal where that is one, otherwise a pipe."""
 
-    def __init__(self, target: int, keep: Callable[[bytes], None]) -> None:
-        self._target, self._keep = target, keep
+    def __init__(self, target: int, keep: Callable[[bytes], None], afterwards: int) -> None:
+        self._target, self._keep, self._afterwards = target, keep, afterwards
         self._terminal = os.isatty(target)
         self._source, self.inlet = pty.openpty() if self._terminal else os.pipe()
         if self._terminal:
@@ -151,7 +151,7 @@ class Copier:
             reads_left -= finishing
         # A survivor still holds the other end, and would die of SIGPIPE if nobody read it.
         quiet = subprocess.DEVNULL
-        subprocess.Popen(["cat"], stdin=self._source, stdout=quiet, stderr=quiet, start_new_session=True)
+        subprocess.Popen(["cat"], stdin=self._source, stdout=self._afterwards, stderr=quiet, start_new_session=True)
         os.close(self._source)
 
     def _show(self, data: bytes) -> None:
@@ -169,11 +169,15 @@ def run_copied(
     signals: Signals,
     keepers: Sequence[Callable[[bytes], None]],
     started: Callable[[], None] = lambda: None,
+    afterwards: int = subprocess.DEVNULL,
 ) -> int:
-    """Run to the end with stdout and stderr live, giving a copy of each to its keeper."""
+    """Run to the end with stdout and stderr live, giving a copy of each to its keeper.
+
+    What a survivor writes later goes to `afterwards`.
+    """
     if os.path.sameopenfile(1, 2):  # two copiers would shuffle the lines, so the first keeper gets both
         keepers = keepers[:1]
-    copiers = [Copier(target, keep) for target, keep in enumerate(keepers, start=1)]
+    copiers = [Copier(target, keep, afterwards) for target, keep in enumerate(keepers, start=1)]
     child = start(command, environment, copiers[0].inlet, copiers[-1].inlet)
     for copier in copiers:
         copier.begin()

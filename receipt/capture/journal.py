@@ -26,7 +26,7 @@ class RecorderError(ReceiptError):
 
 def journal_folder(bundle: Path) -> Path:
     bundle = bundle.absolute()
-    return bundle.with_name(f"{bundle.name}.journal")
+    return bundle.parent / f"{bundle.name}.journal"
 
 
 def take_lock(folder: Path, wait_s: float = 0) -> int:

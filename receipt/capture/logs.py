@@ -72,7 +72,7 @@ class LogFiles:
         self._matched: set[str] = set()
         # A server may append to a log of an earlier run, and we learn of it only once it answers.
         self._sizes_before: dict[tuple[int, int], int] = {}
-        for path in islice((path for pattern in ("*", "*/*") for path in glob.iglob(pattern)), NEARBY_FILES):
+        for path in islice((path for pattern in ("*", "*/*", "*/*/*") for path in glob.iglob(pattern)), NEARBY_FILES):
             with suppress(OSError):
                 status = os.stat(path)
                 self._sizes_before[status.st_dev, status.st_ino] = status.st_size
@@ -106,6 +106,9 @@ class LogFiles:
             if output.appends and not older_than_run:
                 offset = self._sizes_before.get(output.key, None if system.age_s(output.path) > self._sink.now() else 0)
             known = output.key in self._tails
+            if offset is None and not (older_than_run or known):
+                why = "it was appended to an older file; name that with --log"
+                self._sink.unavailable(f"the start of the log {output.label}", why)
             tail = self._open(output.path, output.label, offset, 0.0)
             if tail and server and tail.server != server:
                 if known:

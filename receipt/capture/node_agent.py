@@ -22,7 +22,7 @@ from receipt.pins import host, system
 from receipt.pins.hashing import Hasher, files_under
 from receipt.pins.process import ProcessPins
 from receipt.pins.source import pin_machine
-from receipt.seal.secrets import process_secrets
+from receipt.seal.secrets import secrets_note
 
 TICK_S = 0.1
 TICKS_PER_SCAN = 10
@@ -54,8 +54,8 @@ def _scan(sink: Sink, settings: dict[str, Any], pins: ProcessPins, logs: LogFile
                 pins.inspect(member, worker=member is not process)
                 if member.pid not in seen:
                     seen.add(member.pid)
-                    secrets = process_secrets(member.command, member.environment, settings["secret_env"], member.cwd)
-                    sink.note("secrets", values=secrets)
+                    secrets = secrets_note(member.command, member.environment, settings["secret_env"], member.cwd)
+                    sink.note("secrets", **secrets)
                     sink.note("pin", kind="engine", name=f"process {member.pid}", value=" ".join(member.command))
                     logs.adopt(system.output_files(member.pid), None, system.process_age_s(member.pid) > sink.now())
 
@@ -64,7 +64,8 @@ def main(settings: dict[str, Any]) -> None:
     sink = Pipe(settings["start_s"])
     system.allow_many_files()
     sink.note("identity", home=os.path.expanduser("~"), user=getpass.getuser(), host=socket.gethostname())
-    sink.note("secrets", values=process_secrets((), os.environ, settings["secret_env"]))
+    sink.note("secrets", **secrets_note((), os.environ, settings["secret_env"]))
+    sink.note("identity", home=os.path.realpath(os.path.expanduser("~")))
     sink.note("environment", environment=host.environment(settings["env"]))
     pin_machine(sink, settings["pin_commands"])
     hasher, logs = Hasher(sink), LogFiles(sink, settings["log"], outside=os.devnull)

@@ -1,6 +1,7 @@
 """What to record: the command line's options over the policy's [record] table."""
 
 import os
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,11 @@ class Options:
         for check in self.host_check:
             if "url" in check:
                 parse_url(check["url"])
+        for node in self.node:
+            try:
+                shlex.split(node)
+            except ValueError as error:
+                raise ReceiptError(f"Can't read --node {node}: {error}.", "Write it as for `ssh`.") from None
         if len(self.ports) > len(upstreams):
             raise ReceiptError("A --listen port has no --upstream.", "Each leads to the --upstream in the same place.")
         if {f"127.0.0.1:{port}" for port in self.ports} & {upstream.address for upstream in upstreams}:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
 from tqdm import tqdm
 
@@ -30,7 +31,7 @@ from receipt.pins import host, system
 from receipt.pins.hashing import Hasher, files_under
 from receipt.pins.source import pin_machine
 from receipt.schemas import POLICY
-from receipt.seal.secrets import process_secrets
+from receipt.seal.secrets import secrets_note
 
 PIPE_DELAY_S = 0.02
 EXITING_S = 0.5  # a server that the suite killed on its last line is no survivor
@@ -75,11 +76,14 @@ class Recorder:
             ending.callback(Follower(journal, name, command).stop)
         self._relay.start(journal, watcher.hear)
         ending.callback(self._relay.stop)
-        changes = self._relay.variables(journal, options.hook)
+        changes: Changes = {}
         path, stop_requests = serve_requests(
             SuiteRequests(journal, watcher, self._relay, changes, options.secret_variables)
         )
         ending.callback(stop_requests)
+        # PYTHONPATH can't name a folder with a colon in it, as a bundle named after the time has.
+        hook_home = Path(path).parent if os.pathsep in str(journal.folder) else journal.folder
+        changes |= self._relay.variables(journal, hook_home / "hook" if options.hook else None)
         changes[control.VARIABLE] = path
         watcher.start()
         if signals.caught:
@@ -117,14 +121,15 @@ class Recorder:
             command=options.command,
             started_at=datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
             replay_of=options.replay_of,
+            secret_env=options.secret_env,
             key=options.key and os.path.abspath(os.path.expanduser(options.key)),
         )
         journal.append(POLICY, options.policy)
         words = [*options.command, *options.upstream]
-        journal.note(
-            "secrets", values=[self._relay.token, *process_secrets(words, os.environ, options.secret_variables)]
-        )
+        journal.note("secrets", values=[self._relay.token])
+        journal.note("secrets", **secrets_note(words, os.environ, options.secret_variables))
         journal.note("identity", home=os.path.expanduser("~"), host=socket.gethostname())
+        journal.note("identity", home=os.path.realpath(os.path.expanduser("~")))
         with suppress(OSError, KeyError):  # a container's user may have no name
             journal.note("identity", user=getpass.getuser())
             account = pwd.getpwuid(os.getuid())  # the variables may name another

@@ -16,7 +16,7 @@ from receipt.pins import host, system
 from receipt.pins.hashing import Hasher
 from receipt.pins.process import ProcessPins
 from receipt.schemas.engines import UNKNOWN, recognise
-from receipt.seal.secrets import process_secrets
+from receipt.seal.secrets import process_secrets, secrets_note
 
 # They listen on behalf of an engine that we can't see, so their hashes would say nothing about it.
 FORWARDERS = ("docker-proxy", "com.docker.backend", "rootlesskit", "rootlessport", "pasta", "ssh", "socat", "kubectl")
@@ -137,7 +137,7 @@ class Servers:
             server.pins.inspect(process)
             self._sink.note(
                 "secrets",
-                values=process_secrets(process.command, process.environment, options.secret_variables, process.cwd),
+                **secrets_note(process.command, process.environment, options.secret_variables, process.cwd),
             )
             variables = host.allowed_variables(process.environment, options.env)
             self._sink.note(

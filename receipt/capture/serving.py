@@ -1,6 +1,7 @@
 """`receipt serve`: one block, from a free port to a free port."""
 
 import os
+import shlex
 import signal
 import subprocess
 import tempfile
@@ -43,6 +44,13 @@ def _environment_before(changes: Mapping[str, Sequence[str | None]]) -> dict[str
     return environment
 
 
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:  # the shell knows more ways to quote
+        return command.split()
+
+
 class Block:
     def __init__(self, url: str, labels: Mapping[str, str], ready_path: str, timeout_s: float) -> None:
         self._url, self._labels, self._timeout_s = url, labels, timeout_s
@@ -55,6 +63,8 @@ class Block:
         if is_up(self._destination, self._own_ports):
             advice = "Stop that server or choose another port. It has been left alone."
             raise ReceiptError(f"Something already listens on {self._destination.authority}.", advice)
+        words = [*_words(server_command), self._url, *client]
+        control.ask("secrets", command=words, environment=dict(os.environ), cwd=os.getcwd())
         block = control.ask("serve_begin", url=self._url, pid=os.getpid(), labels=self._labels) or self._unrecorded()
         if "clash" in block:
             advice = "Run blocks one after another, or label each request with X-Receipt-Mode."
@@ -82,6 +92,9 @@ class Block:
                     control.ask("serve_stopping", server=number)
                 if server.poll():
                     raise self._failure(f"exited {shell_status(server.returncode)} while the client ran")
+                # The status of `engine | tee log` is tee's.
+                if server.returncode == 0 and not _group(server.pid) and not is_up(self._destination, self._own_ports):
+                    raise self._failure("ended while the client ran")
                 return status
             finally:
                 self._stop(server, number)

@@ -47,7 +47,7 @@ def run_step(
 
             try:
                 require_program(command)
-                status = run_copied(command, None, signals, [keep_stdout, keep])
+                status = run_copied(command, None, signals, [keep_stdout, keep], afterwards=log.fileno())
             except ReceiptError as error:
                 keep(error.explain().encode())
                 raise

@@ -92,12 +92,12 @@ class Relay:
         self._reader.join()
         return status == 0
 
-    def variables(self, journal: Journal, hook: bool) -> Changes:
+    def variables(self, journal: Journal, hook_folder: Path | None) -> Changes:
         changes = self._proxy_variables(journal)
         if self._upstreams:
             changes |= _through(self._ports[1], self._upstreams[0])
-        if hook:
-            folder = shutil.copytree(Path(__file__).with_name("hook"), journal.folder / "hook")
+        if hook_folder:
+            folder = shutil.copytree(Path(__file__).with_name("hook"), hook_folder)
             credentials = basic(PROXY_USER, self.token).decode()
             changes["RECEIPT_HOOK"] = " ".join([credentials, ",".join(map(str, self._ports)), *self._aliases])
             changes["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
@@ -118,11 +118,16 @@ class Relay:
         changes |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(kept) or None)
         if "*" in exempt:  # it switched these off, and it is gone now
             changes |= dict.fromkeys(("https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"))
+        elif proxy and kept != exempt and proxy == _user_proxy(os.environ, "https"):
+            # Only the relay now knows to keep loopback away from the user's proxy.
+            changes |= dict.fromkeys(("https_proxy", "HTTPS_PROXY"), ours)
         return changes
 
 
 def _through(port: int, url: str) -> Changes:
-    return dict(base_urls(f"http://127.0.0.1:{port}{urlsplit(url).path}"))
+    parts = urlsplit(url)
+    credentials = "".join(parts.netloc.rpartition("@")[:2])
+    return dict(base_urls(f"http://{credentials}127.0.0.1:{port}{parts.path}"))
 
 
 def _aliases(url: str) -> set[str]:
@@ -140,8 +145,9 @@ def _exempt(environment: Mapping[str, str]) -> list[str]:
     return (environment.get("no_proxy") or environment.get("NO_PROXY") or "").replace(",", " ").split()
 
 
-def _user_proxy(environment: Mapping[str, str]) -> str | None:
-    proxy = next(filter(None, map(environment.get, ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"))), None)
+def _user_proxy(environment: Mapping[str, str], scheme: str = "http") -> str | None:
+    names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+    proxy = next(filter(None, map(environment.get, names)), None)
     if not proxy or "*" in _exempt(environment):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"

@@ -58,3 +58,7 @@ def main() -> None:
       receipt record -- ./run_suite.sh
       receipt audit bundle/
     """
+    # A standard stream that is closed would lend its number to the next file that we open.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)

@@ -23,4 +23,4 @@ def command(mode: str | None, reference: bool, negative_control: bool, workload:
     if "RECEIPT_CONTROL" in os.environ:
         from receipt.capture.control import ask
 
-        ask("mark", **marked)
+        ask("mark", environment=dict(os.environ), **marked)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from receipt.cli.shared import say
+from receipt.cli.shared import require_outside, say
 
 MOST_SHOWN = 30
 
@@ -38,6 +38,7 @@ def command(bundle: Path, output: Path | None, force: bool) -> None:
         say("record again with --secret-env NAME or without that text; or, if it is harmless, add --force.")
         sys.exit(1)
     output = output or Path(f"{bundle.resolve() if bundle.name in ('', '..') else bundle}.zip")
+    require_outside(bundle, output)
     pack(opened, output)
     size = output.stat().st_size
     if size > GITHUB_ATTACHMENT_BYTES:

@@ -38,7 +38,14 @@ def _numbers(_context: click.Context, _option: click.Parameter, text: str | None
 @click.option(
     "--logprobs/--no-logprobs", default=True, help="Ask for logprobs where the engine has them.  [default: on]"
 )
-@click.option("--timeout", default=3600.0, show_default=True, metavar="SECONDS", help="The longest wait for any bytes.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0.001, 1e7),
+    default=3600.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="The longest wait for any bytes.",
+)
 def command(
     name: str, url: str | None, model: str | None, api_key_env: str, logprobs: bool, timeout: float, **given: Any
 ) -> None:

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import click
 
+from receipt.cli.shared import require_outside
+
 
 @click.command("replay")
 @click.argument("bundle", type=click.Path(path_type=Path))
@@ -44,6 +46,7 @@ def command(
     from receipt.probes.replay import selection
     from receipt.schemas.errors import ReceiptError
 
+    require_outside(bundle, output)
     run = open_case(bundle, Policy()).run
     selection(run, mode, cold)
     if not is_up(parse_url(upstream), set()):

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import receipt
-from receipt.cli.shared import audit_options, say
+from receipt.cli.shared import audit_options, require_outside, say
 
 # Each corrupted copy costs an audit, so by default only a bundle this small is challenged.
 QUICK_EXCHANGES = 2000
@@ -33,12 +33,9 @@ def command(bundle: str, form: str | None, output: Path | None, challenged: bool
     from receipt.challenge import challenge
     from receipt.report import markdown, page
     from receipt.report.sections import build_report
-    from receipt.schemas.errors import ReceiptError
 
-    if output and output.resolve().is_relative_to(Path(bundle).resolve()):
-        raise ReceiptError(
-            f"{output} is the bundle, or is inside it, and would spoil it.", "Choose another place with -o."
-        )
+    if output:
+        require_outside(bundle, output)
     audit = receipt.audit(bundle, **options)
     if challenged is None and audit.case:
         challenged = (

@@ -1,10 +1,13 @@
 """Options and printing that several commands have in common."""
 
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
+
+from receipt.schemas.errors import ReceiptError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -54,6 +57,14 @@ def audit_options(function: Function) -> Function:
     for option in reversed(options):
         function = option(function)
     return function
+
+
+def require_outside(bundle: str | os.PathLike[str], output: str | os.PathLike[str]) -> None:
+    source = os.path.realpath(bundle)
+    if os.path.commonpath([source, os.path.realpath(output)]) == source:
+        raise ReceiptError(
+            f"{output} is the bundle, or is inside it, and would spoil it.", "Choose another place with -o."
+        )
 
 
 def print_lines(lines: Iterable[str]) -> None:

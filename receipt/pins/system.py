@@ -224,9 +224,11 @@ def mapped_files(pid: int) -> list[Mapped]:
 
 
 def _written_descriptors(pid: int) -> list[str]:
-    """Stdout and stderr; and where either is a pipe, what its reader writes to, as `tee` does."""
+    """Stdout and stderr; and where either is a pipe, what its readers write to, as in `| sed | tee`."""
     paths = [f"/proc/{pid}/fd/1", f"/proc/{pid}/fd/2"]
-    if pipes := {target for target in map(_link, paths) if target.startswith("pipe:")}:
+    followed: set[str] = set()
+    while pipes := {target for target in map(_link, paths) if target.startswith("pipe:")} - followed:
+        followed |= pipes
         for reader in (name for name in os.listdir("/proc") if name.isdigit() and _link(f"/proc/{name}/fd/0") in pipes):
             with suppress(OSError):  # a link's own mode says how the file was opened
                 paths += [

@@ -24,6 +24,7 @@ from receipt.auditors.run import Run
 from receipt.probes.target import ProbeError, Target
 from receipt.schemas import dialect_of
 from receipt.schemas.errors import ReceiptError
+from receipt.seal.redaction import REMOVED
 
 # A stranger wrote these paths. They may choose a generation route on the user's server, and nothing else.
 SAFE_PATH = re.compile(r"(?:/[A-Za-z0-9_][\w-]*)+/?", re.ASCII)
@@ -54,6 +55,7 @@ class Replay:
         self._target, self._cold, self._model = target, cold, model
         self._flying: list[tuple[float, Future[None]]] = []
         self.warm: list[int] = []
+        self.redacted: list[int] = []
         self.unverified = self.unanswered = 0
 
     def run(self, run: Run, chosen: dict[int, Generation]) -> None:
@@ -62,6 +64,9 @@ class Replay:
                 run.exchanges(chosen.keys()), "receipt: replaying", len(chosen), leave=False, disable=None
             ):
                 generation = chosen[exchange.id]
+                if f"{REMOVED}_SECRET_" in exchange.request.text():
+                    self.redacted.append(exchange.id)
+                    continue
                 cold = self._cold or generation.role == "reference"
                 switch = self._target.cold_switch(generation.path) if cold or generation.after_flush else {}
                 flush = not switch and (cold or bool(generation.after_flush))
@@ -145,12 +150,15 @@ def main(bundle: str, mode: str | None, cold: bool, model: str | None, api_key_e
     chosen = selection(run, mode, cold)
     replay = Replay(Target(os.environ["RECEIPT_BASE_URL"], os.environ.get(api_key_env), model, TIMEOUT_S), cold, model)
     replay.run(run, chosen)
+    if replay.redacted:
+        why = "a secret was redacted there, so it is no longer what the engine was asked"
+        print(f"receipt: left out exchange {listed(replay.redacted)}: {why}.", file=sys.stderr)
     if replay.warm:
         raise ProbeError(
             f"The server answered from its cache for exchange {listed(replay.warm)}.",
             "Start it with the cache off, and replay again.",
         )
-    if replay.unanswered == len(chosen):
+    if replay.unanswered + len(replay.redacted) == len(chosen):
         raise ProbeError(
             "The server answered no request.", "See `receipt show`. If it serves another model name, give --model."
         )

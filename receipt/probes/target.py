@@ -1,5 +1,6 @@
 """The server that is being probed or replayed to: what it is, and how to make it answer cold."""
 
+import re
 import secrets
 import time
 from contextlib import suppress
@@ -24,6 +25,10 @@ class ProbeError(ReceiptError):
 class Target:
     def __init__(self, url: str, api_key: str | None, model: str | None, timeout_s: float) -> None:
         parse_url(url)
+        if api_key and not re.fullmatch(r"[!-~]+", api_key):
+            raise ReceiptError("The API key holds a space or a character that no header can.", "Export it again.")
+        if odd := next((text for text in (url, model or "") if not text.isprintable()), None):
+            raise ReceiptError(f"{odd!r} isn't plain text.", "Check the URL and --model.")
         # A new connection each time: llama-server closes kept-alive ones without saying so.
         self.http = httpx.Client(
             base_url=api_root(url),

@@ -14,18 +14,19 @@ from typing import IO, Any
 
 from receipt.schemas.compression import zstd
 
-GZIP, ZIP, SEVEN_ZIP = b"\x1f\x8b", b"PK\x03\x04", b"7z\xbc\xaf"
+GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
+# 7-Zip, RAR, LZ4, compress, and LZMA with its usual settings
+UNOPENED = (b"7z\xbc\xaf", b"Rar!\x1a\x07", b"\x04\x22\x4d\x18", b"\x1f\x9d\x90", b"\x5d\x00\x00\x80\x00")
 COMPRESSED: dict[bytes, Callable[..., Any]] = {
     GZIP: gzip.open,
     b"\x28\xb5\x2f\xfd": zstd.open,
     b"\xfd7zXZ": lzma.open,
-    b"BZh9": bz2.open,
+    **{b"BZh%d1" % level: bz2.open for level in range(1, 10)},
 }
-MAGIC = (*COMPRESSED, ZIP, SEVEN_ZIP)
+MAGIC = (*COMPRESSED, ZIP, *UNOPENED)
 TAR_MAGIC_AT = 257
 DEEPEST = 4
 DAMAGE = (
-    gzip.BadGzipFile,
     EOFError,
     zlib.error,
     lzma.LZMAError,
@@ -54,7 +55,7 @@ class Repacker:
     def repack(self, source: Path, target: Path, depth: int = 0) -> None:
         with source.open("rb") as file:
             opening = file.read(8)
-        if depth > DEEPEST or opening.startswith(SEVEN_ZIP):
+        if depth > DEEPEST or opening.startswith(UNOPENED):
             raise Unsearchable
         opener = next((opener for magic, opener in COMPRESSED.items() if opening.startswith(magic)), None)
         try:
@@ -66,6 +67,10 @@ class Repacker:
             else:
                 self._tar(source, target, depth)
         except DAMAGE as error:
+            raise Unsearchable from error
+        except OSError as error:
+            if error.errno:  # the disk's fault; gzip and bz2 report damage with none
+                raise
             raise Unsearchable from error
 
     def _clean(self, member: IO[bytes], depth: int) -> IO[bytes]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from receipt import __version__
 from receipt.capture.addresses import is_loopback
 from receipt.capture.journal import RUN, TRAFFIC, RecorderError, journal_folder
-from receipt.schemas import EVENTS, EXCHANGES, FORMAT, MANIFEST, POLICY, limits
+from receipt.schemas import EVENTS, EXCHANGES, FORMAT, MANIFEST, POLICY, is_litter, limits
 from receipt.seal import notes as journal_notes
 from receipt.seal.archives import Unsearchable
 from receipt.seal.exchanges import Exchanges
@@ -27,6 +27,10 @@ from receipt.seal.writer import Written, sign_manifest, write_manifest, write_re
 NOTHING_SEEN = (
     "no generation was recorded. If the suite sets no_proxy, or its client ignores proxies, or the engine is on another"
     " machine, give --upstream URL and use $RECEIPT_BASE_URL or a --listen port."
+)
+SECRET_UNSEEN = (
+    "{} was never seen with a value of 8 characters or more, so none was redacted for it. Export it before `record`, or"
+    " before a `mark`, `step` or `serve`."
 )
 RESETS_SEEN = "a closed port resets curl and wget here, and doesn't refuse them. In a wait loop use --retry-all-errors."
 
@@ -92,6 +96,9 @@ def _taught_redactor(journal: Path, notes: Notes, files: list[Path]) -> Redactor
         if not is_loopback(note["host"]):
             redactor.learn_identity(host=note["host"])
     redactor.learn_secrets(value for note in notes["secrets"] for value in note["values"])
+    for note in notes["secrets"]:
+        for name in note.get("seen", {}).keys() & notes.last("start").get("secret_env", ()):
+            redactor.insist_on(note["seen"][name])
     survivors = [process for note in notes["cleanup"] for process in note["survivors"]]
     texts = [note["value"] for note in notes["pin"] if note["kind"] == "command"]
     for process in survivors:
@@ -144,6 +151,8 @@ def _write(journal: Path, draft: Path) -> Sealed:
     }
     write_manifest(draft, predicate)
     warnings = [f"left out {note['what']}: {note['why']}." for note in notes["withheld"]]
+    seen = {name for note in notes["secrets"] for name in note.get("seen", ())}
+    warnings += [SECRET_UNSEEN.format(name) for name in start.get("secret_env", ()) if name not in seen]
     if not (exchanges.generations or notes["step_begin"]):
         warnings.append(NOTHING_SEEN)
     if exchanges.resets and run["exit_status"]:
@@ -157,7 +166,7 @@ def _copy_files(redactor: Redactor, notes: Notes, files: list[Path], draft: Path
     for path in files:
         folder, growth = path.parent.name, notes.logs.get(f"{path.parent.name}/{path.name}", [])
         name = f"{folder}/{redactor.text(path.name)}"
-        while name in names.values():
+        while name in names.values() or is_litter(name):
             name += "_"
         names[f"{folder}/{path.name}"] = name
         try:

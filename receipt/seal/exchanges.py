@@ -24,7 +24,7 @@ KEPT_HEADERS = re.compile(
     re.IGNORECASE,
 )
 LABEL_PREFIX = "x-receipt-"
-MODEL_FIELD = re.compile(rb'("model":\s*")([^"\\]*/[^"\\]*)')
+MODEL_FIELD = re.compile(rb'("model":\s*")([^"/]*/(?:[^"\\]|\\[^"])*)')
 
 
 class Exchanges:
@@ -106,8 +106,10 @@ class Exchanges:
     def _generated(self, body: bytes) -> bytes:
         """A prompt or reply loses only known secrets; but an engine may name its model by path."""
         body = self._redactor.secrets(body)
-        if self._redactor.holds_home(body):
-            body = MODEL_FIELD.sub(lambda match: match[1] + self._redactor.homes(match[2]), body)
+        for field, path in set(MODEL_FIELD.findall(body)):  # once, though every event of a stream repeats it
+            absolute = path.startswith((b"/", b"\\/"))
+            clean = self._redactor.metadata(path, addresses=False) if absolute else self._redactor.homes(path)
+            body = body.replace(field + path + b'"', field + clean + b'"')
         return body
 
     def _reply(self, prompted: bool, body: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """Copies logs and attachments into a bundle, redacted, a block at a time."""
 
+import codecs
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from receipt.seal.redaction import Redactor
 
 BLOCK_BYTES = 1 << 22
 HELD_BYTES = 1 << 14  # longer than any secret or private key
+UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def _pieces(file: IO[bytes], ends: Sequence[int]) -> Iterator[tuple[bytes, bool]]:
@@ -65,7 +67,8 @@ def copy_redacted(redactor: Redactor, source: Path, target: Path, ends: Sequence
         return [target.stat().st_size] * len(ends)
     moved = []
     with source.open("rb") as file, target.open("wb") as copy:
-        text = b"\0" not in os.pread(file.fileno(), 8192, 0) or source.parent.name == "logs"
+        opening = os.pread(file.fileno(), 8192, 0)
+        text = b"\0" not in opening or (source.parent.name == "logs" and not opening.startswith(UTF_16_MARKS))
         for piece, at_end in _pieces(file, ends):
             copy.write(redactor.metadata(piece) if text else redactor.binary(piece))
             if at_end:

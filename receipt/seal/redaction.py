@@ -20,6 +20,9 @@ from receipt.seal.secrets import (
     BEARER,
     BODY_FIELD,
     CREDENTIAL,
+    IN_ARGUMENT_LIST,
+    KEY_LIST,
+    MIN_SECRET_LENGTH,
     QUOTED,
     SECRET_FLAG,
     SECRET_QUERY,
@@ -32,14 +35,14 @@ from receipt.seal.secrets import (
 )
 
 REMOVED = "REDACTED"
-MIN_SECRET_LENGTH = 8
 ORDINARY_WORD = re.compile(rb"[A-Za-z][a-z]{0,14}|\d{1,11}")
 # Names that say nothing of their owner, and mean something else in most logs.
 COMMON_NAMES = frozenset(
     b"admin build cache client cuda debian default dev docker engine gpu home host linux llama local localhost main"
     b" model name node ollama prompt python root runner server sglang test ubuntu user value vllm worker".split()
 )
-OTHER_HOMES = rb"/(?:home|Users)/[\w][\w.-]*"
+NAME_LETTER = rb"[\w\x80-\xff]|\\u[0-9a-f]{4}"
+OTHER_HOMES = rb"/(?:home|Users)/(?:%b)(?:[.-]|%b)*" % (NAME_LETTER, NAME_LETTER)
 OCTET = rb"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 PRIVATE_ADDRESS = (
     rb"\b(?:10\.%b|192\.168|169\.254|172\.(?:1[6-9]|2\d|3[01])|100\.(?:6[4-9]|[7-9]\d|1[01]\d|12[0-7]))\.%b\.%b\b"
@@ -57,18 +60,26 @@ def fast_pattern(pattern: str | bytes) -> Any:
     return re2.compile(pattern.encode() if isinstance(pattern, str) else pattern, options)
 
 
-GIVEAWAYS = [fast_pattern(pattern) for pattern in (ANNOUNCED, BEARER, WELL_KNOWN)]
+GIVEAWAYS = [fast_pattern(pattern) for pattern in (ANNOUNCED, BEARER, IN_ARGUMENT_LIST, WELL_KNOWN)]
 MAY_BE_GIVEN = fast_pattern(
     rf"""[A-Z_]*(?:KEY|TOKEN|SECRET|PASS|CRED|AUTH)[A-Z_\d]*=['"]?\S+"""
     rf"|(?i:--[\w-]*{SECRET_WORD}[= ]|[?&][\w-]*{SECRET_WORD}=|{CREDENTIAL}=)\S+"
     r"|://[^/\s@:]*:[^/\s@]+@"
 )
-IN_QUOTES, IN_A_BODY = fast_pattern(QUOTED), fast_pattern(BODY_FIELD)
+IN_QUOTES, IN_A_BODY, IN_A_LIST = map(fast_pattern, (QUOTED, BODY_FIELD, KEY_LIST))
 ANY_ADDRESS = fast_pattern(PRIVATE_ADDRESS)
 
 
 def encoded(text: str) -> bytes:
     return text.encode(errors="replace")
+
+
+def _spellings(text: str) -> set[bytes]:
+    return {encoded(text), json.dumps(text)[1:-1].encode()}
+
+
+def _masked(found: bytes) -> bytes:
+    return re.sub(rb"[^\0]", b"X", found)
 
 
 def _as_word(name: bytes) -> bytes:
@@ -77,8 +88,9 @@ def _as_word(name: bytes) -> bytes:
     if len(name) >= MIN_SECRET_LENGTH:
         return word
     joiners = b"A-Za-z0-9" + b"_" * (len(name) < 4)
+    dot = b"." * (len(name) < 4)  # ollama.ai stays, and server.gpu07.log doesn't
     escape_before = rb"(?<=\\[nt]%b)|(?<=[\[;]\dm%b)|(?<=[\[;]\d\dm%b)" % (word, word, word)  # a newline, a colour
-    return rb"%b(?:(?<![%b.]%b)|%b)(?![%b])" % (word, joiners, word, escape_before, joiners)
+    return rb"%b(?:(?<![%b]%b)|%b)(?![%b])" % (word, joiners + dot, word, escape_before, joiners)
 
 
 class Redactor:
@@ -89,6 +101,7 @@ class Redactor:
         # Unguessable, so that no reply can already hold a placeholder and so come to equal another.
         self._nonce = secrets.token_hex(3)
         self._secrets: dict[bytes, bytes] = {}
+        self._insisted: set[bytes] = set()
         self._homes: set[bytes] = set()
         self._names: dict[bytes, tuple[str, bytes]] = {}
         self._addresses: dict[bytes, bytes] = {}
@@ -107,6 +120,13 @@ class Redactor:
                     self._secrets.setdefault(encoded(spelling), placeholder)
                 self._secrets.setdefault(quote(encoded(value), safe="").encode(), placeholder + b"_QUOTED")
 
+    def insist_on(self, value: str) -> None:
+        """The user named it, so it goes even if it looks like a word."""
+        self._insisted.add(encoded(value))
+
+    def _is_word(self, secret: bytes) -> bool:
+        return bool(ORDINARY_WORD.fullmatch(secret)) and secret not in self._insisted
+
     def learn_from(self, metadata: bytes) -> None:
         for pattern in GIVEAWAYS:
             values = {match[1].decode("latin-1").rstrip(".") for match in pattern.finditer(metadata)}
@@ -115,6 +135,8 @@ class Redactor:
             values = {value.rstrip(",;)]}") for value in text_secrets(match[0].decode(errors="replace"))}
             self.learn_secrets(value for value in sorted(values) if looks_random(value) and is_literal(value))
         self._learn_literals(IN_QUOTES, metadata)
+        for match in IN_A_LIST.finditer(metadata):
+            self.learn_secrets(filter(looks_random, re.findall(r"""['"]([\w+/.~=-]+)""", match[1].decode("latin-1"))))
 
     def learn_from_body(self, body: bytes) -> None:
         self._learn_literals(IN_A_BODY, body)
@@ -125,42 +147,41 @@ class Redactor:
 
     def learn_identity(self, home: str = "", user: str = "", host: str = "") -> None:
         if home.strip("/"):
-            self._homes.add(encoded(home.rstrip("/")))
+            self._homes |= _spellings(home.rstrip("/"))
         try:
             ipaddress.ip_address(host)
             hosts = []
         except ValueError:
-            hosts = [host, host.partition(".")[0]]
+            cases = dict.fromkeys([host, host.lower(), *[host.upper()] * (len(host) >= MIN_SECRET_LENGTH)])
+            hosts = [name for cased in cases for name in (cased, cased.partition(".")[0])]
         for kind, names in (("user", [user]), ("host", hosts)):
             number = 1 + len({placeholder for known, placeholder in self._names.values() if known == kind})
-            for name in map(encoded, filter(None, names)):
+            for name in (spelling for text in names if text for spelling in _spellings(text)):
                 if name.lower() not in COMMON_NAMES and not name.isdigit():
                     self._names.setdefault(name, (kind, f"{REMOVED}_{kind.upper()}_{number}".encode()))
 
     def generated_secrets(self) -> dict[bytes, bytes]:
         """Those that are taken out of prompts and replies too. A key such as `password` is also just a word."""
         ordered = sorted(self._secrets.items(), key=lambda item: -len(item[0]))
-        return {secret: placeholder for secret, placeholder in ordered if not ORDINARY_WORD.fullmatch(secret)}
+        return {secret: placeholder for secret, placeholder in ordered if not self._is_word(secret)}
 
     def secrets(self, data: bytes, words_too: bool = False) -> bytes:
         for secret in sorted((secret for secret in self._secrets if secret in data), key=len, reverse=True):
-            if words_too or not ORDINARY_WORD.fullmatch(secret):
+            if words_too or not self._is_word(secret):
                 self.counts["secret"] += data.count(secret)
                 data = data.replace(secret, self._secrets[secret])
         return data
 
     def binary(self, data: bytes) -> bytes:
         """Masks in place, so that offsets hold. A short name or an address here is more likely chance than a leak."""
-        names = [name for name in self._names if len(name) >= MIN_SECRET_LENGTH]
-        patterns = {
-            "secret": [*map(re.escape, sorted(self._secrets, key=len, reverse=True)), PRIVATE_KEY],
-            "home": [*(re.escape(home) + rb"(?![\w-])" for home in self._homes), OTHER_HOMES],
-        }
-        for name in sorted(names, key=len, reverse=True):
-            patterns.setdefault(self._names[name][0], []).append(re.escape(name))
-        for kind, kinds_patterns in patterns.items():
-            for pattern in kinds_patterns:
-                data = self._replace(kind, pattern, lambda match: b"X" * len(match[0]), data)
+        known = dict.fromkeys(self._secrets, "secret") | dict.fromkeys(self._homes, "home")
+        known |= {name: kind for name, (kind, _) in self._names.items() if len(name) >= MIN_SECRET_LENGTH}
+        for text in sorted(known, key=len, reverse=True):
+            for spelling in (text, b"\0".join(text[at : at + 1] for at in range(len(text)))):  # and as UTF-16
+                self.counts[known[text]] += data.count(spelling)
+                data = data.replace(spelling, _masked(spelling))
+        for kind, pattern in (("secret", PRIVATE_KEY), ("home", OTHER_HOMES)):
+            data = self._replace(kind, pattern, lambda match: _masked(match[0]), data)
         return data
 
     def metadata(self, data: bytes, names: bool = True, addresses: bool = True) -> bytes:
@@ -174,9 +195,6 @@ class Redactor:
         if addresses and ANY_ADDRESS.search(data):
             data = self._replace("address", LONE_ADDRESS, self._address, data)
         return data
-
-    def holds_home(self, data: bytes) -> bool:
-        return any(home in data for home in (*self._homes, b"/home/", b"/Users/"))
 
     def homes(self, data: bytes) -> bytes:
         for home in sorted(self._homes, key=len, reverse=True):

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 from urllib.parse import unquote
 
 # The last word of a name decides: API_KEY and hf-token are secrets; max_tokens, KEY_FILE and --cache-key-type aren't.
@@ -14,6 +15,8 @@ SECRET_WORD = r"(?:api[-_]?keys?|keys?|token|secret|password|passwd|passphrase|p
 SECRET_NAME = re.compile(rf"(?:^|[-_.]){SECRET_WORD}(?:[-_]?\d+)?$|secret|password", re.IGNORECASE)
 ANY_KEY = re.compile(r"^(?!.*(?:api|secret|access|admin|auth|private)).*keys?$", re.IGNORECASE)
 FIELD_NAME = re.compile(r"[a-z]+(?:_[a-z]+){0,2}")
+SPECIAL_TOKEN = re.compile(r"<[^<>\d]+>|\[/?[A-Z_]+\]")
+MIN_SECRET_LENGTH = 8
 SECRET_FLAG = re.compile(
     rf"(?<![\w-])(--(?:[\w-]+-)?{SECRET_WORD}|-hft)([= ]+['\"]?)([^\s'\"-][^\s'\"]*)", re.IGNORECASE
 )
@@ -24,15 +27,20 @@ ASSIGNMENT = re.compile(r"(?<![\w?&-])([A-Za-z_]\w*)=['\"]?([^\s'\"]+)")
 
 # What a log or an info route gives away by its own wording. Both `re` and RE2 read these.
 CREDENTIAL = (
-    r"(?:api[-_ ]?keys?|(?:access|auth|authorization|hf|refresh)[-_]token|(?:admin|secret)[-_]key|client[-_]secret"
-    r"|password)"
+    r"(?:api[-_ ]?keys?|(?:access|auth|authorization|hf|refresh)[-_]token|(?:admin|secret|secret[-_]access)[-_]key"
+    r"|client[-_]secret|password)"
 )
-ANNOUNCED = rf"""(?i){CREDENTIAL}\\?['"]?(?:\s*[=:]\s*| )\[?\\?['"]?([A-Za-z0-9_+/.~-]{{8,}}=*)"""
+ANNOUNCED = rf"""(?i){CREDENTIAL}\\?['"]?(?:\s*[=:]\s*| +)\[?\\?['"]?([A-Za-z0-9_+/.~-]{{8,}}=*)"""
 # A value in quotes is no prose, so it may hold punctuation and lack a digit.
 QUOTED = rf"""(?i){CREDENTIAL}['"]?\s*[=:]\s*\[?['"]([^\s'"\\]{{8,}})['"]"""
 # A field of a body itself. Inside a prompt these quotes would be escaped.
 BODY_FIELD = rf'(?i)[{{,]\s*"(?:[\w-]*{CREDENTIAL}|authorization)"\s*:\s*"(?:bearer )?([^\s"\\]{{8,}})"'
-BEARER = r"(?i)\b(?:bearer|authorization: basic) ([A-Za-z0-9_+/.~-]{12,}=*)"
+BEARER = (
+    r"(?i)\b(?:bearer |authorization: (?:basic|token) |cookie: [\w-]+=|curl .*(?:-u|--user) [\w.@-]+:)"
+    r"([A-Za-z0-9_+/.~-]{12,}=*)"
+)
+IN_ARGUMENT_LIST = rf"""(?i)--(?:[\w-]*{CREDENTIAL}|token)\\?['"], ?\\?['"]([A-Za-z0-9_+/.~-]{{8,}}=*)"""
+KEY_LIST = rf"""(?i){CREDENTIAL}['"]?\s*[=:]\s*\[([^\]\n]+)\]"""
 WELL_KNOWN = (
     r"\b(sk-[A-Za-z0-9_-]{20,}|hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
     r"|A[KS]IA[A-Z0-9]{16}|xox[abprs]-[\w-]{20,}|AIza[\w-]{35}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})"
@@ -51,10 +59,9 @@ def is_literal(value: str) -> bool:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    """SORT_KEY=prompt_tokens is a key of another kind."""
-    return bool(SECRET_NAME.search(name) or name == "-hft") and not (
-        ANY_KEY.search(name) and FIELD_NAME.fullmatch(value)
-    )
+    """SORT_KEY=prompt_tokens is a key of another kind, and EOS_TOKEN='<|im_end|>' a token."""
+    other_kind = SPECIAL_TOKEN.fullmatch(value) or (ANY_KEY.search(name) and FIELD_NAME.fullmatch(value))
+    return bool(SECRET_NAME.search(name) or name == "-hft") and not other_kind
 
 
 def text_secrets(text: str) -> list[str]:
@@ -103,3 +110,11 @@ def process_secrets(
         elif "://" in value:
             found += text_secrets(value)
     return found + [environment[name] for name in named if name in environment]
+
+
+def secrets_note(
+    command: Sequence[str], environment: Mapping[str, str], named: Sequence[str], cwd: str = ""
+) -> dict[str, Any]:
+    """The journal's fields: the secrets, and the named variables that gave one."""
+    seen = {name: environment[name] for name in named if len(environment.get(name, "")) >= MIN_SECRET_LENGTH}
+    return {"values": process_secrets(command, environment, named, cwd), "seen": seen}

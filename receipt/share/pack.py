@@ -14,8 +14,6 @@ UNIX = 3
 
 
 def pack(bundle: Bundle, target: Path) -> None:
-    if target.resolve().is_relative_to(bundle.storage.path.resolve()):
-        raise ReceiptError(f"{target} is the bundle, or is inside it.", "Choose another place with -o.")
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         draft = Path(scratch, "draft.zip")
         with zipfile.ZipFile(draft, "w") as archive:

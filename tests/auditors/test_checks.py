@@ -459,3 +459,11 @@ def test_just_the_share_of_compared_hits_is_enough():
         for number in range(count):
             draft.ask(prompt=f"{PROMPT}{number}", cached=cached)
     assert draft.audit("[coverage]\ncompared_share = 0.28").verdict == "pass"
+
+
+def test_a_request_seen_on_both_sides_of_a_router(good):
+    began = good.tick()
+    good.ask(cached=999, start=began, wall=1)
+    good.server().ask(start=began + 0.1, wall=0.5)
+    good.servers[-1]["start_s"] = began
+    assert found(good.audit()) == ["warning:capture"]

@@ -159,3 +159,41 @@ def test_a_server_is_not_gone_until_its_last_thread_is(tmp_path):
     """
     run = record(tmp_path, serve(port, python(tmp_path, code, "server.py").strip()) * 2)
     assert [(event["survivors"], event["open_ports"]) for event in run.events("cleanup")] == [([], [])] * 3
+
+
+def test_the_key_of_a_server_that_never_starts_is_redacted(tmp_path):
+    script = "key=planted-123-key\n" + serve(support.free_port(), "sh -c \"echo \\$1; exit 1\" --api-key '$key'")
+    assert record(tmp_path, script, status=1).log("serve-m.log").startswith(b"REDACTED_SECRET")
+
+
+def test_a_server_that_dies_behind_a_pipe_fails_its_block(tmp_path):
+    port = support.free_port()
+    server = f'sh -c "echo \\$\\$ > pid; exec python3 {SIMULATOR} --port {port}" | cat'
+    run = record(tmp_path, serve(port, server, "sh -c 'kill -9 $(cat pid); sleep 1'"), status=1)
+    assert "ended while the client ran" in run.done.stderr
+
+
+def test_credentials_in_the_url_reach_the_server_and_not_the_bundle(tmp_path):
+    with Scripted() as server:
+        run = record(tmp_path, curl("$RECEIPT_BASE_URL"), "--upstream", server.url.replace("//", "//bob:planted-pw-1@"))
+    assert (server.posts[0].headers["Authorization"][:6], b"planted-pw-1" in run.everything) == ("Basic ", False)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "receipt step start -- sh -c '{} & echo $! > pid'",
+        "sh -c 'echo $$ > pid; exec {}' 2>&1 | cat | tee a.log >/dev/null &",
+    ],
+)
+def test_a_log_is_kept_after_its_step_and_through_several_pipes(tmp_path, start):
+    port = support.free_port()
+    script = f"""
+        {start.format(f"python3 {SIMULATOR} --port {port}")}
+        for i in $(seq 600); do curl -sf localhost:{port}/health > /dev/null && break; sleep 0.05; done
+        {curl(f"localhost:{port}")}
+        sleep 0.5; kill $(cat pid)
+    """
+    run = record(tmp_path, script)
+    (name,) = run.predicate["servers"][0]["logs"]
+    assert b"done prompt=" in (run.path / name).read_bytes()

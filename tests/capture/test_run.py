@@ -193,6 +193,8 @@ def test_a_first_run_makes_a_key_and_prints_its_public_half(tmp_path):
         (["--policy", "absent"], "Can't read the policy"),
         (["--policy", "taken/file"], "line 1"),
         (["--unknown"], "No such option"),
+        (["--node", "'open"], "Can't read --node"),
+        (["-o", "/"], "already exists"),
     ],
 )
 def test_a_mistake_is_refused_before_the_suite_starts(tmp_path, options, said):
@@ -263,3 +265,9 @@ def test_a_failed_suite_that_hides_it_with_kill_0_does_not_pass_and_is_told_why(
         script = f"trap 'exit 0' TERM; trap 'kill 0' EXIT\n{curl(server.url) * 2}false"
         run = record(tmp_path, script, start_new_session=True)
     assert (run.audit.verdict, "`kill 0`" in run.done.stderr) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-"])
+def test_a_closed_standard_stream(tmp_path, closed):
+    done = subprocess.run(f"receipt record -- echo hi {closed}", shell=True, cwd=tmp_path)
+    assert (done.returncode, Recording(tmp_path / "bundle").log("suite.stdout.log")) == (0, b"hi\n")

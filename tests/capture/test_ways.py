@@ -10,7 +10,7 @@ import pytest
 
 from tests import support
 from tests.drafts import CHAT, found
-from tests.recordings import QUESTION, Live, curl, python, record
+from tests.recordings import QUESTION, Live, curl, post, python, record
 from tests.servers import Scripted, reply, simulator
 
 HTTP_CLIENT = (
@@ -217,3 +217,41 @@ def test_a_process_that_outlives_the_relay_connects_directly(tmp_path):
             [sys.executable, "client.py"], cwd=tmp_path, env=live.environment | {"PYTHONPATH": str(hook)}, check=True
         )
     assert len(server.posts) == 1
+
+
+def test_a_full_backlog_does_not_freeze_an_event_loop(tmp_path):
+    code = f"""
+        import asyncio
+        REQUEST = {post()!r}
+
+        async def answer(reader, writer):
+            await reader.read(9999)
+            writer.write({reply("{}")!r})
+            writer.close()
+
+        async def ask(port):
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            writer.write(REQUEST)
+            assert await reader.read()
+
+        async def main():
+            port = (await asyncio.start_server(answer, "127.0.0.1", 0, backlog=2)).sockets[0].getsockname()[1]
+            await asyncio.gather(*(ask(port) for _ in range(5)))
+
+        asyncio.run(main())
+    """
+    run = record(tmp_path, python(tmp_path, code))
+    assert [(exchange["way"], exchange["ended_by"]) for exchange in run.exchanges] == [("hook", "complete")] * 5
+
+
+def test_the_hook_works_under_a_name_with_a_colon(tmp_path, engine):
+    (folder := tmp_path / "10:30").mkdir()
+    assert len(record(folder, client(folder, HTTP_CLIENT, engine)).rows) == 1
+
+
+def test_a_local_tunnel_stays_away_from_the_users_proxy(tmp_path):
+    with Scripted() as server, Scripted(lambda request: request.send(reply("", 502))) as proxy:
+        theirs = {"http_proxy": proxy.url, "https_proxy": proxy.url, "no_proxy": "127.0.0.1"}
+        script = f"curl -sm 1 https://127.0.0.1:{server.port} || curl -s https://elsewhere.invalid || true"
+        record(tmp_path, script, env=theirs)
+    assert [request.target for request in proxy.requests] == ["elsewhere.invalid:443"]

@@ -127,6 +127,8 @@ def test_without_a_tokenizer_usage_sizes_the_prompt_and_leaves_it_cold(tmp_path)
         (["dialog", "--tokens", "3"], "shortest prompt"),
         (["dialog", "--tokens", "2k"], "whole numbers"),
         (["pressure", "--tokens", "99"], "two lengths"),
+        (["dialog", "--timeout", "inf"], "--timeout"),
+        (["dialog", "--model", "\udcff"], "isn't plain text"),
     ],
 )
 def test_a_probe_that_cannot_be_sent_says_why(arguments, said):

@@ -67,3 +67,17 @@ def test_only_generation_routes_of_the_named_server_are_reached(tmp_path):
         replay(tmp_path, draft.write(policy="[record.pin_commands]\nx = 'touch ran'"), named.url)
     assert ([(r.target, r.headers["Authorization"]) for r in named.posts], other.requests) == ([(CHAT, None)], [])
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_request_that_lost_a_secret_is_left_out(tmp_path):
+    draft = Draft()
+    draft.ask(prompt="My key is REDACTED_SECRET_1_abcdef")
+    draft.ask()
+    with Scripted() as server:
+        again = replay(tmp_path, draft.write(), server.url)
+    assert (len(server.posts), "left out exchange 1" in again.done.stderr) == (1, True)
+
+
+def test_a_replay_may_not_be_written_into_its_source(tmp_path):
+    Draft().pair().write(tmp_path)
+    assert "would spoil it" in replay(tmp_path, tmp_path, "http://127.0.0.1:1", status=2).done.stderr

@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import json
+import lzma
 import socket
 import sqlite3
 import tarfile
@@ -156,6 +158,13 @@ def test_names_go_and_words_stay(text, clean):
         ("open http://127.0.0.1:8888/?token=abc123def456", True),
         ("follow = { a = 'tool --token abc123def456' }", True),
         ("https://bob:abc123def456@example.com", True),
+        ("['server', '--hf-token', 'abc123def456']", True),
+        ("{'api_key': ['first-key-1', 'abc123def456']}", True),
+        ("AWS_SECRET_ACCESS_KEY = abc123def456", True),
+        ("+ server --api-key  abc123def456", True),
+        ("+ curl -s -u bob:abc123def456 localhost", True),
+        ("> Authorization: Token abc123def456", True),
+        ("> Cookie: session=abc123def456", True),
         ("eos_token=abc123def456 max_tokens=abc123def456", False),
     ],
 )
@@ -278,3 +287,62 @@ def test_archives_are_redacted_and_still_open(tmp_path):
         assert [inner.extractfile(member).read()[:8] for member in inner] == [b"REDACTED", b"kept\n"]
     assert ((run.path / "files/cut.gz").read_bytes(), "left out the content" in run.done.stderr) == (b"", True)
     assert run.audit.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    "text", ["server.gpu07.élodie.log", "Zmeyers-Studio", "zmeyers-studio", "/data/\\u00e9lodie/x", "/home/zoé/x"]
+)
+def test_names_in_other_spellings(text):
+    taught = redactor(home="/data/élodie", user="élodie", host="Zmeyers-Studio.local")
+    taught.learn_identity(host="gpu07")
+    assert [name for name in ("gpu07", "lodie", "meyers", "zo", "é") if name in taught.text(text)] == []
+
+
+def test_a_user_in_the_path_of_a_model_and_a_home_behind_a_link(tmp_path):
+    (real := tmp_path / "nfs-u4711").mkdir()
+    (home := tmp_path / "home").symlink_to(real)
+    with Scripted(posts_only(lambda request: request.send(reply(whole() | {"model": "/scratch/zmeyer/m"})))) as server:
+        run = record(home, curl(server.url) + "pwd -P", env={"HOME": str(home), "LOGNAME": "zmeyer"})
+    assert [text for text in (b"zmeyer", b"u4711") if text in run.everything] == []
+
+
+def test_a_named_variable_is_learnt_at_a_mark_or_else_warned_of(tmp_path):
+    script = f"export LATE='{KEY}'; receipt mark --workload w; echo $LATE"
+    run = record(tmp_path, script, "--secret-env", "LATE", "--secret-env", "MISTYPED")
+    warned = [name for name in ("LATE", "MISTYPED") if f"{name} was never seen" in run.done.stderr]
+    assert (KEY.encode() in run.everything, warned) == (False, ["MISTYPED"])
+
+
+def test_a_special_token_is_no_secret(tmp_path):
+    assert (
+        record(tmp_path, "echo $EOS_TOKEN", env={"EOS_TOKEN": "<|im_end|>"}).log("suite.stdout.log") == b"<|im_end|>\n"
+    )
+
+
+def test_attachments_of_other_kinds(tmp_path):
+    text = f"{KEY} kept\n"
+    (folder := tmp_path / "out").mkdir()
+    quick = bz2.compress(text.encode(), 1)
+    attached = {
+        "quick.bz2": quick,
+        "damaged.bz2": quick[:20] + bytes(10) + quick[30:],
+        "old.lzma": lzma.compress(text.encode(), lzma.FORMAT_ALONE),
+        "wide.txt": text.encode("utf-16"),
+        "Thumbs.db": b"",
+    }
+    for name, data in attached.items():
+        (folder / name).write_bytes(data)
+    run = record(tmp_path, "true", "--attach", "out/*", env={"MY_KEY": KEY})
+    kept = {path.name: path.read_bytes() for path in (run.path / "files").iterdir()}
+    assert (bz2.decompress(kept["quick.bz2"])[:8], kept["wide.txt"].decode("utf-16")) == (
+        b"REDACTED",
+        "X" * 17 + " kept\n",
+    )
+    assert (kept["damaged.bz2"], kept["old.lzma"], run.audit.verdict) == (b"", b"", "inconclusive")
+
+
+def test_a_named_secret_leaves_a_prompt_even_if_it_looks_like_a_word(tmp_path):
+    with Scripted() as server:
+        script = f"""curl -sf {server.url}{CHAT} -d '{{"messages": [{{"content": "Use qzxvbnmkw"}}]}}'"""
+        run = record(tmp_path, script, "--secret-env", "LICENCE", env={"LICENCE": "qzxvbnmkw"})
+    assert b"qzxvbnmkw" not in run.everything

@@ -11,7 +11,7 @@ from functools import partial
 from receipt.capture import frames
 from receipt.capture.relay.ends import End, TlsEnd
 from receipt.capture.relay.framing import Piece, RequestFramer, request_line
-from receipt.capture.relay.loop import EVENT_READ, EVENT_WRITE, Loop
+from receipt.capture.relay.loop import EVENT_READ, EVENT_WRITE, Dialled, Loop
 from receipt.capture.relay.routes import Route, Routes, named_for
 from receipt.schemas import dialect_of
 
@@ -43,7 +43,8 @@ class Link:
         self._head_ns = 0
         self.settle()
 
-    def open(self, route: Route, connected: socket.socket | None = None) -> None:
+    def open(self, route: Route, dialling: Callable[[Dialled], None] | None = None) -> None:
+        """`dialling` gives the result of a dial that has already begun."""
         loop, destination = self.context.loop, route.destination
         if self.route:
             self._write(frames.CLIENT_CLOSED, loop.now())
@@ -53,10 +54,7 @@ class Link:
         self._recording = self._announced = False
         self.server = TlsEnd(loop, self._on_server, destination.host) if destination.tls else End(loop, self._on_server)
         self._write(frames.OPEN, loop.now(), json.dumps([self.way, destination.address]).encode())
-        if connected:
-            self._dialled(self.server, connected, 0)
-        else:
-            loop.dial(route.via or destination, partial(self._dialled, self.server))
+        (dialling or partial(loop.dial, route.via or destination))(partial(self._dialled, self.server))
 
     def rewrite(self, head: bytes) -> bytes:
         assert self.route

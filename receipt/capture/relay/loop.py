@@ -98,11 +98,12 @@ class Loop:
         wait_s = timers[0][0] - time.monotonic() if timers else longest_s
         ready = self._poller.poll((0 if wait_s < 0 else wait_s if wait_s < longest_s else longest_s) * UNITS_PER_S)
         forgotten.clear()
+        polled_s = time.monotonic()  # so that a timer never overtakes an event that came before it was due
         for descriptor, events in ready:
             if descriptor not in forgotten:  # its number may already be another socket's
                 wanted, handler = self._watched[descriptor]
                 handler(events if events <= EVENT_READ | EVENT_WRITE else wanted)  # an error shows in the next call
-        while timers and timers[0][0] <= time.monotonic():
+        while timers and timers[0][0] <= polled_s:
             heapq.heappop(timers)[2]()
         return bool(ready)
 

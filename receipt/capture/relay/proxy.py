@@ -1,13 +1,11 @@
 """The relay's proxy port: plain proxy requests, tunnels, and the Python hook's requests for a connection."""
 
 import socket
-from contextlib import suppress
-from functools import partial
 
 from receipt.capture.addresses import Destination, parse_url
 from receipt.capture.relay.framing import request_line
+from receipt.capture.relay.handover import HandOver
 from receipt.capture.relay.link import Context, Link
-from receipt.capture.relay.loop import EVENT_READ, listen, prepare
 from receipt.capture.relay.routes import ORIGIN, Route
 from receipt.schemas.errors import ReceiptError
 
@@ -16,7 +14,6 @@ NO_TOKEN = (
     b"Content-Length: 0\r\nConnection: close\r\n\r\n"
 )
 TUNNEL_OPEN = b"HTTP/1.1 200 Connection established\r\n\r\n"
-HOOK_WAIT_S = 30
 
 
 class ProxyLink(Link):
@@ -63,39 +60,11 @@ class ProxyLink(Link):
             self.client.send(TUNNEL_OPEN)
 
     def _hand_over(self, route: Route | None, family: int) -> None:
-        """Reach the server first, then name a port that accepts once: the hooked socket carries only its own bytes."""
-
         def answer(number: int) -> None:
             self.client.send(b"%d\n" % number)
             self.close()
 
-        def dialled(route: Route, server: socket.socket | None, error: int) -> None:
-            if not server:
-                self.context.notify("refused", route.destination, self.context.loop.now(), "")
-                return answer(-error)
-            try:
-                return answer(_accept_once(self.context, listen(family=family), server, route))
-            except OSError:
-                server.close()
-                return answer(0)
-
         if route and route.journaled:
-            self.context.loop.dial(route.destination, partial(dialled, route))
+            HandOver(self.context, route, family, answer)
         else:
             answer(0)
-
-
-def _accept_once(context: Context, door: socket.socket, server: socket.socket, route: Route) -> int:
-    def finish(_events: int = 0) -> None:
-        if door.fileno() < 0:
-            return
-        context.loop.watch(door, 0)
-        with door, suppress(OSError):
-            Link(context, prepare(door.accept()[0]), "hook").open(route, server)
-            return
-        server.close()
-
-    context.loop.watch(door, EVENT_READ, finish)
-    context.loop.later(HOOK_WAIT_S, finish)
-    port: int = door.getsockname()[1]
-    return port

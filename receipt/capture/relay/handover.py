@@ -1,0 +1,71 @@
+"""Answers the Python hook with a port that accepts once, so that the hooked socket carries only its own bytes."""
+
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from receipt.capture.addresses import is_loopback
+from receipt.capture.relay.link import Context, Link
+from receipt.capture.relay.loop import EVENT_READ, Dialled, listen, prepare
+from receipt.capture.relay.routes import Route
+
+# A refusal comes within this time. A server whose backlog is full takes longer, and the hook blocks its event loop.
+LOCAL_PATIENCE_S, REMOTE_PATIENCE_S = 0.005, 0.25
+DOOR_OPEN_S = 30
+
+
+class HandOver:
+    """The server is dialled first, so that a closed port can be refused. Client and server may come in either order."""
+
+    def __init__(self, context: Context, route: Route, family: int, answer: Callable[[int], None]) -> None:
+        self._context, self._route, self._family, self._answer = context, route, family, answer
+        self._answered = False
+        self._result: tuple[socket.socket | None, int] | None = None
+        self._taker: Dialled | None = None
+        loop = context.loop
+        loop.dial(route.destination, self._dialled)
+        loop.later(LOCAL_PATIENCE_S if is_loopback(route.destination.host) else REMOTE_PATIENCE_S, self._open_door)
+
+    def _dialled(self, server: socket.socket | None, error: int) -> None:
+        self._result = server, error
+        if self._taker:
+            self._taker(server, error)
+        elif server:
+            self._open_door()
+        elif not self._answered:
+            self._answered = True
+            self._context.notify("refused", self._route.destination, self._context.loop.now(), "")
+            self._answer(-error)
+
+    def _give_to(self, taker: Dialled) -> None:
+        self._taker = taker
+        if self._result:
+            taker(*self._result)
+
+    def _open_door(self) -> None:
+        if self._answered:
+            return
+        self._answered = True
+        try:
+            self._door = listen(family=self._family)
+        except OSError:
+            self._give_to(_hang_up)
+            self._answer(0)
+            return
+        self._context.loop.watch(self._door, EVENT_READ, self._shut_door)
+        self._context.loop.later(DOOR_OPEN_S, self._shut_door)
+        self._answer(self._door.getsockname()[1])
+
+    def _shut_door(self, _events: int = 0) -> None:
+        if self._door.fileno() < 0:
+            return
+        self._context.loop.watch(self._door, 0)
+        with self._door, suppress(OSError):
+            Link(self._context, prepare(self._door.accept()[0]), "hook").open(self._route, self._give_to)
+            return
+        self._give_to(_hang_up)
+
+
+def _hang_up(server: socket.socket | None, _error: int) -> None:
+    if server:
+        server.close()
