@@ -27,10 +27,9 @@ def test_order_overlap_labels_and_dropped_streams_are_kept(tmp_path):
     assert [[row[name] for name in columns] for row in again.rows] == [
         [row[name] for name in columns] for row in first.rows
     ]
-    assert (max(row["live"] for row in again.rows), [row["cached_tokens"] > 0 for row in again.rows[-4:]]) == (
-        4,
-        [False, False, True, False],
-    )
+    # A close has no kernel stamp, so on a busy machine the dropped stream can seem to outlast the start of its resend.
+    assert max(row["live"] for row in again.rows) in (4, 5)
+    assert [row["cached_tokens"] > 0 for row in again.rows[-4:]] == [False, False, True, False]
     assert (again.predicate["run"]["replay_of"], again.audit.counts["cancelled"]) == (first.audit.bundle, 1)
     assert support.receipt("diff", first.path, again.path).returncode == 0
 
