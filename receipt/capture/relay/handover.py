@@ -38,9 +38,10 @@ class HandOver:
             self._answer(-error)
 
     def _give_to(self, taker: Dialled) -> None:
-        self._taker = taker
-        if self._result:
+        if self._result:  # and keep no hold on it: the door's timer keeps us long after the link has closed
             taker(*self._result)
+        else:
+            self._taker = taker
 
     def _open_door(self) -> None:
         if self._answered:
