@@ -67,7 +67,7 @@ def generations(evidence: Evidence) -> Iterator[Row]:
 @table("id block mode role server engine binary log start_s end_s generations cancelled most_live cached_share")
 def blocks(evidence: Evidence) -> Iterator[Row]:
     run = evidence.run
-    for block in run.blocks:
+    for block in run.blocks if run.generations else ():  # marks alone are no evidence
         server, members = run.servers.get(block.server or 0), block.generations
         yield place(block) | {
             "id": block.id,
@@ -79,8 +79,8 @@ def blocks(evidence: Evidence) -> Iterator[Row]:
             "start_s": block.start_s,
             "end_s": max((generation.end_s for generation in members), default=None),
             "generations": len(members),
-            "cancelled": sum(generation.outcome == "cancelled" for generation in members),
-            "most_live": max((generation.live for generation in members), default=0),
+            "cancelled": sum(generation.outcome == "cancelled" for generation in members) if members else None,
+            "most_live": max((generation.live for generation in members), default=None),
             "cached_share": cached_share(members),
         }
 

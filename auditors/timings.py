@@ -6,12 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from receipt.auditors.generations import Generation
+from receipt.auditors.generations import PREPARATION, Generation
 from receipt.auditors.pairing import Pairs
 from receipt.auditors.run import Run
 
 UNLABELLED = "(each request)"
-PREPARATION = "_"  # opens the name of a workload that is checked but not timed, such as a warm-up
 LEAST_CHANGE = 0.01  # of the baseline: machines drift by this much between blocks
 NOTCH = 1.58  # a median's 95% interval is this many interquartile ranges over the root of n (McGill, Tukey, Larsen)
 FEW_TRIALS = 5

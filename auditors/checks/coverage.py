@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from receipt.auditors.case import Case, ids
 from receipt.auditors.findings import Finding, counted
-from receipt.auditors.generations import Generation
+from receipt.auditors.generations import PREPARATION, Generation
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -24,7 +24,7 @@ def check(case: Case) -> Iterator[Finding]:
                 "The policy requires no exactness and makes no claim, so nothing is proven. Add a [[claim]].",
             )
         return
-    proven = {c.candidate.mode for c in case.compared if case.is_hit(c.candidate) and _has_words(c.candidate)}
+    proven = {c.candidate.mode for c in case.compared if case.is_hit(c.candidate) and _can_prove(c.candidate)}
     modes: list[str | None] = [mode for mode in labels.declared if labels.role(mode) == "candidate"]
     by_mode: dict[str | None, list[Generation]] = defaultdict(list)
     for generation in case.judged:
@@ -46,18 +46,18 @@ def check(case: Case) -> Iterator[Finding]:
         yield Finding("coverage", "inconclusive", message, ids(case.uncompared_hits))
 
 
-def _has_words(generation: Generation) -> bool:
-    return any(map(str.strip, generation.texts))
+def _can_prove(generation: Generation) -> bool:
+    return any(map(str.strip, generation.texts)) and not (generation.workload or "").startswith(PREPARATION)
 
 
 def _why(case: Case, generations: list[Generation]) -> str:
-    complete = [generation for generation in generations if generation.outcome == "complete" and _has_words(generation)]
+    complete = [generation for generation in generations if generation.outcome == "complete" and _can_prove(generation)]
     if not case.run.generations:
         return "No generation was recorded. Name the engine with --upstream and send the suite to $RECEIPT_BASE_URL."
     if not generations:
         return "No candidate request was sent. Run the same requests with the cache on, in a mode without --reference."
     if not complete:
-        return "No reply was complete and had text."
+        return "No reply was complete and had text, outside a warm-up."
     if hits := list(filter(case.is_hit, complete)):
         return _why_uncompared(case, hits)
     if unknown := [generation for generation in complete if generation.cached_share is None]:

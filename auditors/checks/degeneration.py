@@ -14,7 +14,8 @@ RUN_AT_END, REPEATS_AT_END = 32, 12  # where a limit or a disconnect cut the rep
 NATURAL_ENDS = ("stop", "tool_calls")
 ZEROS = frozenset("0,. \n")
 RUN_ALONE = 16  # where it is the whole reply
-RULE_CHARACTERS = frozenset("-=_*#~|+:.^·•─━═┄┈│┼╌—–▬█░▒▓/\\ \t\n")  # noqa: RUF001
+RULE_CHARACTERS = frozenset("-=_*#~|+:.·•─━═┄┈│┼╌—–/\\ \t\n")  # noqa: RUF001
+BARS = frozenset("^▬█░▒▓")  # a rule only where the reply goes on
 RULE_INSIDE, RULE_AT_END = 1000, 400  # rules, tables, padding and rows of zeros are long by design
 RULE_MOSTLY, MOSTLY = 128, 0.8  # where it is also most of the reply
 LONGEST_WORD, WORD_REPEATS = 24, 32  # one word or special token, repeated to the end
@@ -42,8 +43,14 @@ def check(case: Case) -> Iterator[Finding]:
 
 
 def collapse(text: str, cut: bool) -> tuple[str, int] | None:
-    """The repeated unit and the run's length. A run long enough to count must cover one of the windows tried."""
-    text, covered = text if text[-RULE_MOSTLY:].isspace() else text.rstrip(), 0
+    """The repeated unit and the run's length."""
+    found = _short_loop(text.rstrip(), cut) or _repeated_word(text.rstrip())
+    return found or (_short_loop(text, cut) if text[-RULE_MOSTLY:].isspace() else None)
+
+
+def _short_loop(text: str, cut: bool) -> tuple[str, int] | None:
+    """A run long enough to count must cover one of the windows tried."""
+    covered = 0
     last = len(text) - WINDOW
     for start in [*range(0, last, STRIDE), last] if last >= 0 else ():
         period = text.find(text[start : start + LONGEST_PERIOD], start + 1, start + WINDOW) - start
@@ -53,19 +60,10 @@ def collapse(text: str, cut: bool) -> tuple[str, int] | None:
         before = text[max(0, start - STRIDE - WINDOW) : start + period][::-1]
         length = covered - start + _matching(before, 0, period)
         unit = text[start : start + period]
-        at_end, alone = cut and covered == len(text), length == len(text)
-        listed = "," in unit and any(bracket in text[covered : covered + period] for bracket in "])}")
-        if listed or _is_rule(unit, alone):
-            longest = (
-                RULE_INSIDE if not (at_end or alone) else RULE_MOSTLY if length > MOSTLY * len(text) else RULE_AT_END
-            )
-        else:
-            longest = (
-                max(RUN_ALONE if alone else RUN_AT_END, REPEATS_AT_END * period) if at_end or alone else RUN_INSIDE
-            )
-        if length >= longest:
+        closed = "," in unit and any(bracket in text[covered : covered + period] for bracket in "])}")
+        if length >= _longest_healthy(unit, length / len(text), at_end=cut and covered == len(text), closed=closed):
             return unit, length
-    return _repeated_word(text)
+    return None
 
 
 def _repeated_word(text: str) -> tuple[str, int] | None:
@@ -90,5 +88,12 @@ def _matching(text: str, start: int, period: int) -> int:
             return length
 
 
-def _is_rule(unit: str, alone: bool) -> bool:
-    return RULE_CHARACTERS.issuperset(unit) or (not alone and ("|" in unit or ZEROS.issuperset(unit)))
+def _longest_healthy(unit: str, share: float, at_end: bool, closed: bool) -> int:
+    """`share` is the run's part of the reply, and `closed` says that a bracket ends it, as it does a list."""
+    alone = share == 1
+    rule = closed or RULE_CHARACTERS.issuperset(unit) or (not alone and ("|" in unit or ZEROS.issuperset(unit)))
+    if not (at_end or alone):
+        return RULE_INSIDE if rule or BARS.issuperset(unit) else RUN_INSIDE
+    if rule:
+        return RULE_MOSTLY if share > MOSTLY else RULE_AT_END
+    return max(RUN_ALONE if alone else RUN_AT_END, REPEATS_AT_END * len(unit))

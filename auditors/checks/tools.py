@@ -9,7 +9,7 @@ from receipt.auditors.generations import Generation
 
 MARKUP = re.compile(
     r"</?(?:\w{1,20}:)?(?:tool_calls?|tool_use|function_calls?)(?:>| name=)|<arg_key>"
-    r"|<(?:function|parameter|invoke)(?:=| name=)"
+    r"|<(?:function|parameter|invoke)(?: \w+)?="
     r"|\[TOOL_CALLS\]|<\|(?:python_tag|tool_call\w{0,20})\|?>|<\uff5ctool\u2581call|\uff5cDSML\uff5c"
 )
 

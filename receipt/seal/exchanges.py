@@ -34,6 +34,7 @@ class Exchanges:
         self._redactor, self._spool = redactor, spool
         self._index: list[tuple[int, int, str]] = []
         self._secret_prompted = False
+        self._model_paths: dict[bytes, bytes] = {}
         self.kept = set(kept)
         self.unreadable = self.generations = self.resets = self.largest = 0
         for exchange in traffic:
@@ -106,11 +107,19 @@ class Exchanges:
     def _generated(self, body: bytes) -> bytes:
         """A prompt or reply loses only known secrets; but an engine may name its model by path."""
         body = self._redactor.secrets(body)
-        for field, path in set(MODEL_FIELD.findall(body)):  # once, though every event of a stream repeats it
+        for field, path in dict.fromkeys(MODEL_FIELD.findall(body)):  # once, though every event of a stream repeats it
+            body = body.replace(field + path + b'"', field + self._model_path(path) + b'"')
+        return body
+
+    def _model_path(self, path: bytes) -> bytes:
+        """Two paths never become one: a tool call may have a `model` too, and two replies must stay different."""
+        if path not in self._model_paths:
             absolute = path.startswith((b"/", b"\\/"))
             clean = self._redactor.metadata(path, addresses=False) if absolute else self._redactor.homes(path)
-            body = body.replace(field + path + b'"', field + clean + b'"')
-        return body
+            while clean in self._model_paths.values():
+                clean += b"_"
+            self._model_paths[path] = clean
+        return self._model_paths[path]
 
     def _reply(self, prompted: bool, body: bytes) -> bytes:
         if self._secret_prompted:  # a model can repeat only a secret that someone has told it
@@ -139,11 +148,8 @@ class Exchanges:
 
     def _header(self, name: str, value: str) -> str:
         if name.lower().startswith(LABEL_PREFIX):
-            return (
-                self._redactor.secrets(value.encode("latin-1")).decode("latin-1")
-                if name.lower().endswith("expect")
-                else self._redactor.label(value)
-            )
+            sent = self._redactor.secrets(value.encode("latin-1"))
+            return (sent if name.lower().endswith("expect") else self._redactor.homes(sent)).decode("latin-1")
         if name.lower() == "host":
             return self._redactor.text(value)
         if KEPT_HEADERS.fullmatch(name):

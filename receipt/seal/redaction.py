@@ -30,6 +30,7 @@ from receipt.seal.secrets import (
     URL_CREDENTIALS,
     WELL_KNOWN,
     is_literal,
+    is_masked,
     looks_random,
     text_secrets,
 )
@@ -74,8 +75,11 @@ def encoded(text: str) -> bytes:
     return text.encode(errors="replace")
 
 
-def _spellings(text: str) -> set[bytes]:
-    return {encoded(text), json.dumps(text)[1:-1].encode()}
+def _spellings(text: str) -> list[bytes]:
+    """As it is, and as JSON writers escape it."""
+    escaped = json.dumps(text)[1:-1]
+    slashed = (spelling.replace("/", "\\/") for spelling in (text, escaped))
+    return list(map(encoded, dict.fromkeys([text, escaped, *slashed, json.dumps(text, ensure_ascii=False)[1:-1]])))
 
 
 def _masked(found: bytes) -> bytes:
@@ -110,14 +114,8 @@ class Redactor:
         for value in values:
             if len(value) >= MIN_SECRET_LENGTH and encoded(value) not in self._secrets:
                 placeholder = f"{REMOVED}_SECRET_{len(self._secrets) + 1}_{self._nonce}".encode()
-                escaped = json.dumps(value)[1:-1]
-                for spelling in (
-                    value,
-                    escaped,
-                    escaped.replace("/", "\\/"),
-                    json.dumps(value, ensure_ascii=False)[1:-1],
-                ):
-                    self._secrets.setdefault(encoded(spelling), placeholder)
+                for spelling in _spellings(value):
+                    self._secrets.setdefault(spelling, placeholder)
                 self._secrets.setdefault(quote(encoded(value), safe="").encode(), placeholder + b"_QUOTED")
 
     def insist_on(self, value: str) -> None:
@@ -143,11 +141,11 @@ class Redactor:
 
     def _learn_literals(self, pattern: Any, data: bytes) -> None:
         values = {match[1].decode(errors="replace") for match in pattern.finditer(data)}
-        self.learn_secrets(filter(is_literal, sorted(values)))
+        self.learn_secrets(value for value in sorted(values) if not is_masked(value))
 
     def learn_identity(self, home: str = "", user: str = "", host: str = "") -> None:
-        if home.strip("/"):
-            self._homes |= _spellings(home.rstrip("/"))
+        if home := home.rstrip("/"):
+            self._homes.update(_spellings(home), _spellings(home.replace("/", "%2F")))
         try:
             ipaddress.ip_address(host)
             hosts = []
@@ -198,9 +196,8 @@ class Redactor:
 
     def homes(self, data: bytes) -> bytes:
         for home in sorted(self._homes, key=len, reverse=True):
-            for spelling in (home, home.replace(b"/", b"\\/"), home.replace(b"/", b"%2F")):
-                if spelling in data:
-                    data = self._replace("home", re.escape(spelling) + rb"(?![\w-])", b"/REDACTED_HOME", data)
+            if home in data:
+                data = self._replace("home", re.escape(home) + rb"(?![\w-])", b"/REDACTED_HOME", data)
         if b"/home/" in data or b"/Users/" in data:
             data = self._replace("home", OTHER_HOMES, b"/REDACTED_HOME", data)
         return data

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 SECRET_WORD = r"(?:api[-_]?keys?|keys?|token|secret|password|passwd|passphrase|pass|creds?|credentials?|auth|pat)"
 SECRET_NAME = re.compile(rf"(?:^|[-_.]){SECRET_WORD}(?:[-_]?\d+)?$|secret|password", re.IGNORECASE)
 ANY_KEY = re.compile(r"^(?!.*(?:api|secret|access|admin|auth|private)).*keys?$", re.IGNORECASE)
-FIELD_NAME = re.compile(r"[a-z]+(?:_[a-z]+){0,2}")
+FIELD_NAME = re.compile(r"[a-z]{1,15}(?:_[a-z]{1,15}){0,2}")
 SPECIAL_TOKEN = re.compile(r"<[^<>\d]+>|\[/?[A-Z_]+\]")
 MIN_SECRET_LENGTH = 8
 SECRET_FLAG = re.compile(
@@ -34,7 +34,7 @@ ANNOUNCED = rf"""(?i){CREDENTIAL}\\?['"]?(?:\s*[=:]\s*| +)\[?\\?['"]?([A-Za-z0-9
 # A value in quotes is no prose, so it may hold punctuation and lack a digit.
 QUOTED = rf"""(?i){CREDENTIAL}['"]?\s*[=:]\s*\[?['"]([^\s'"\\]{{8,}})['"]"""
 # A field of a body itself. Inside a prompt these quotes would be escaped.
-BODY_FIELD = rf'(?i)[{{,]\s*"(?:[\w-]*{CREDENTIAL}|authorization)"\s*:\s*"(?:bearer )?([^\s"\\]{{8,}})"'
+BODY_FIELD = rf'(?i)[{{,]\s*"(?:[\w-]*{CREDENTIAL}|authorization)"\s*:\s*"(?:bearer )?((?:[^"\\]|\\.){{8,}})"'
 BEARER = (
     r"(?i)\b(?:bearer |authorization: (?:basic|token) |cookie: [\w-]+=|curl .*(?:-u|--user) [\w.@-]+:)"
     r"([A-Za-z0-9_+/.~-]{12,}=*)"
@@ -53,14 +53,19 @@ def looks_random(value: str) -> bool:
     return not value.startswith(("/", "REDACTED_")) and bool(mixed or len(value) >= 20)
 
 
+def is_masked(value: str) -> bool:
+    return bool(re.search(r"^<[^<>]*>$|^\$\{|^REDACTED_|\*{3}", value))
+
+
 def is_literal(value: str) -> bool:
-    """Tells a credential from a path, a mask, a template or the code that fetches one."""
-    return not re.search(r"^(?:[$%<*]|[~.]?/|REDACTED_)|\*{3}|[(\[{]", value)
+    """For a value without quotes: tells a credential from a path, a template or the code that fetches one."""
+    return not (is_masked(value) or re.search(r"^(?:[$%<*]|[~.]?/)|[(\[{]", value))
 
 
 def _is_secret(name: str, value: str) -> bool:
     """SORT_KEY=prompt_tokens is a key of another kind, and EOS_TOKEN='<|im_end|>' a token."""
-    other_kind = SPECIAL_TOKEN.fullmatch(value) or (ANY_KEY.search(name) and FIELD_NAME.fullmatch(value))
+    special_token = name.lower().endswith("token") and SPECIAL_TOKEN.fullmatch(value)
+    other_kind = special_token or (ANY_KEY.search(name) and FIELD_NAME.fullmatch(value))
     return bool(SECRET_NAME.search(name) or name == "-hft") and not other_kind
 
 

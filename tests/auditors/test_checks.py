@@ -127,6 +127,11 @@ class TestCoverage:
     def test_two_empty_replies(self):
         assert "inconclusive:coverage" in found(Draft().pair(whole(""), whole("", 999)).audit())
 
+    def test_a_hit_on_a_probes_greeting_proves_nothing(self):
+        draft = Draft().pair(prompt="Say hello.", labels={"Workload": "_setup"})
+        draft.pair(candidate=whole(cached=0))
+        assert "inconclusive:coverage" in found(draft.audit())
+
     def test_two_blank_replies(self):
         assert found(Draft().pair(whole("\n"), whole("\n", 999)).audit()) == ["inconclusive:coverage"]
 
@@ -229,13 +234,15 @@ class TestDegeneration:
             "The" + "\n" * 200,
             "[0," + "0," * 100,
             "assistant" * 40,
+            "^" * 40,
+            "The " + "█" * 40,
+            "!" * 50 + "\n" * 150,
             "Done." + "<|endoftext|>" * 40 + "<|end",
         ],
     )
     def test_the_same_loop_on_both_sides(self, text):
-        assert found(Draft().pair(whole(text, finish="length"), whole(text, 999, finish="length")).audit()).count(
-            "fail:degeneration"
-        )
+        audit = Draft().pair(whole(text, finish="length"), whole(text, 999, finish="length")).audit()
+        assert found(audit) == ["fail:degeneration"] + ["inconclusive:coverage"] * text.isspace()
 
     def test_a_loop_in_tool_arguments(self, good):
         good.ask(whole(tool_calls=[{"function": {"name": "f", "arguments": '{"a": "' + "!" * 200}}]), prompt="Another")
@@ -439,7 +446,12 @@ def test_a_reference_from_another_bundle_excuses_a_miss_that_it_shares():
 
 
 @pytest.mark.parametrize(
-    ("text", "reasons"), [("<function main at 0x7f>", []), ('<tool_call name="f">', ["fail:tools"])]
+    ("text", "reasons"),
+    [
+        ("<function main at 0x7f>", []),
+        ('<tool_call name="f">', ["fail:tools"]),
+        ('<parameter key="a">', ["fail:tools"]),
+    ],
 )
 def test_only_tool_markup_is_tool_markup(good, text, reasons):
     good.ask(whole(text), prompt="Another", fields=TOOLS)

@@ -223,3 +223,12 @@ def test_an_interrupted_run_is_not_failed_for_what_it_never_reached(good):
     good.run["state"] = "interrupted"
     good.step(status=2, expect=0, junit='<testsuite failures="0"><testcase name="a"/></testsuite>')
     assert good.audit(claim("SELECT count(*) FROM generations", equals=8)).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("others", [False, True])
+def test_a_block_that_sent_nothing_makes_no_claim_hold(others):
+    draft = Draft().pair() if others else Draft()
+    query = "SELECT cancelled FROM blocks WHERE mode = 'idle'" if others else "SELECT generations FROM blocks"
+    assert (
+        draft.mark("idle").audit("[exactness]\nrequired = false\n" + claim(query, at_most=0)).verdict == "inconclusive"
+    )

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from receipt.capture import frames
 from receipt.seal import files
 from receipt.seal.redaction import Redactor
+from receipt.seal.secrets import process_secrets
 from receipt.seal.traffic import Traffic
 from tests import support
 from tests.drafts import CHAT, delta, found, sse, usage, whole
@@ -346,3 +347,37 @@ def test_a_named_secret_leaves_a_prompt_even_if_it_looks_like_a_word(tmp_path):
         script = f"""curl -sf {server.url}{CHAT} -d '{{"messages": [{{"content": "Use qzxvbnmkw"}}]}}'"""
         run = record(tmp_path, script, "--secret-env", "LICENCE", env={"LICENCE": "qzxvbnmkw"})
     assert b"qzxvbnmkw" not in run.everything
+
+
+def test_calls_that_differ_only_in_a_home_stay_different(tmp_path):
+    homes = iter(("ada", "eve"))
+
+    def script(request):
+        call = {"type": "tool_use", "name": "load", "input": {"model": f"/home/{next(homes)}/m"}}
+        request.send(reply({"type": "message", "content": [call], "stop_reason": "tool_use"}))
+
+    with Scripted(posts_only(script)) as server:
+        run = record(tmp_path, curl(server.url).replace(CHAT, "/v1/messages") * 2)
+    assert (len({row["fingerprint"] for row in run.rows}), b"/home/" in run.everything) == (2, False)
+
+
+@pytest.mark.parametrize("value", ["p(ss[w0rd{1", "$2y-opens-1", "/9j+base64+1", "two words 1", 'with "quote" 1'])
+def test_any_value_of_a_credential_field_in_a_body(value):
+    (taught := Redactor()).learn_from_body(body := json.dumps({"password": value}).encode())
+    assert json.loads(taught.metadata(body))["password"].startswith("REDACTED_SECRET")
+
+
+@pytest.mark.parametrize("variables", [{"DB_PASSWORD": "<open-sesame>"}, {"VLLM_KEY": "qzxvbnmkwpltrdhgfsjy"}])
+def test_a_secret_that_only_resembles_a_token_or_a_field(variables):
+    assert {*process_secrets([], variables, ())} == {*variables.values()}
+
+
+@pytest.mark.parametrize("spelling", [b"%2Fdata%2Fai", b"\\/data\\/ai"])
+def test_a_home_in_a_binary_file_goes_in_every_spelling(spelling):
+    assert redactor(home="/data/ai").binary(b"\0" + spelling) == b"\0" + b"X" * len(spelling)
+
+
+def test_a_secret_beyond_ascii_in_a_label(tmp_path):
+    with Scripted() as server:
+        run = record(tmp_path, curl(server.url, '-H "X-Receipt-Workload: $MY_KEY"'), env={"MY_KEY": "grüße-planted-1"})
+    assert b"planted" not in run.everything
