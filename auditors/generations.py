@@ -21,6 +21,7 @@ Role = Literal["reference", "candidate", "negative_control"]
 # Prompts are too many to keep, so each leaves a checksum at these lengths, which lie 4% apart.
 LANDMARKS = list(takewhile(lambda length: length < 1 << 28, (int(400 * 1.04**step) - 384 for step in count())))
 LANDMARK_BYTES = 4
+BUSY = (429, 503, 529)
 PREPARATION = "_"  # opens the name of a workload that is checked, but is not timed and proves nothing
 
 

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from receipt.auditors.generations import LANDMARK_BYTES, LANDMARKS, Generation
+from receipt.auditors.generations import BUSY, LANDMARK_BYTES, LANDMARKS, Generation
 from receipt.auditors.run import Run
 from receipt.auditors.text import shared_length
 
 TEMPLATE_TOKENS = 64  # what a chat template may add to the recorded text
 STOPPED_AFTER_MISSES = 3
 SIMILAR_LENGTH = 0.9
-TURNED_AWAY = {*range(400, 500), 503, 529}  # before it reached the cache
+TURNED_AWAY = {*range(400, 500), *BUSY}  # before it reached the cache
 
 
 class Stop(NamedTuple):

@@ -6,11 +6,10 @@ from itertools import islice
 
 from receipt.auditors.case import Case, ids, named, sentence
 from receipt.auditors.findings import Finding, Level, shortened
-from receipt.auditors.generations import Generation
+from receipt.auditors.generations import BUSY, Generation
 from receipt.auditors.logs import compile_pattern
 from receipt.auditors.pairing import Group
 
-BUSY = (429, 503, 529)
 MESSAGES: dict[str, tuple[Level, str]] = {
     "broken": ("fail", "came back broken, though the same request has a good reference"),
     "unanswered": ("inconclusive", "got no answer in its mode, though it has a good reference; wait longer, or retry"),

@@ -49,9 +49,8 @@ def read_reply(dialect: str, body: bytes) -> Reply:
 
 def _read_events(reply: Reply, dialect: str, payloads: Iterable[Payload], size: int) -> None:
     read = READERS[dialect]
-    parse: Callable[[bytes], Any] = (
-        orjson.loads if size <= limits.RECORD_VALUES else engine_json
-    )  # the same, but quicker
+    # A body this small can't pass the limit on values, so its events skip that check.
+    parse: Callable[[bytes], Any] = orjson.loads if size <= limits.RECORD_VALUES else engine_json
     for text, end in payloads:
         try:
             event = parse(text)

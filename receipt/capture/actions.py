@@ -39,9 +39,7 @@ class SuiteRequests:
         """The suite may have exported a secret that we have not seen, and what it runs next may print it."""
         self._journal.note("secrets", **secrets_note(command, environment, self._secret_variables, cwd))
 
-    def mark(self, environment: dict[str, str] | None = None, **labels: str) -> None:
-        if environment:
-            self.secrets([], environment)
+    def mark(self, **labels: str) -> None:
         if "mode" in labels:
             self._watcher.boundary()
             self._mode = labels["mode"]
@@ -90,7 +88,7 @@ class SuiteRequests:
             if clash := set(self._serving.values()) - {labels["mode"]}:
                 return {"clash": min(clash)}
             self._serving[pid] = mode = labels["mode"]
-        self.mark(None, **labels)
+        self.mark(**labels)
         self._watcher.servers.expect(parse_url(url))
         return {
             "path": self._live_log(f"serve-{mode}.log")[1],

@@ -23,4 +23,5 @@ def command(mode: str | None, reference: bool, negative_control: bool, workload:
     if "RECEIPT_CONTROL" in os.environ:
         from receipt.capture.control import ask
 
-        ask("mark", environment=dict(os.environ), **marked)
+        ask("secrets", command=[], environment=dict(os.environ))
+        ask("mark", **marked)

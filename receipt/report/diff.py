@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.responses import BUSY
 from receipt.auditors.divergence import locate
 from receipt.auditors.findings import EXIT_CODES, counted
-from receipt.auditors.generations import LANDMARK_BYTES, LANDMARKS, Generation
+from receipt.auditors.generations import BUSY, LANDMARK_BYTES, LANDMARKS, Generation
 from receipt.auditors.pairing import compare
 from receipt.auditors.policy import Policy
 from receipt.auditors.text import shared_length

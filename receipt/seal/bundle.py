@@ -216,13 +216,13 @@ def _clean_policy(redactor: Redactor, policy: bytes) -> bytes:
 
 def _nears_a_limit(draft: Path, exchanges: Written, events: Written, largest_body: int) -> bool:
     """By upper bounds that cost nothing to know. Only the auditor can say whether one is really passed."""
-    sizes = {path: path.stat().st_size for path in draft.rglob("*") if path.is_file()}
+    entries = list(draft.rglob("*"))
+    sizes = {path: path.stat().st_size for path in entries if path.is_file()}
     attachment = max((size for path, size in sizes.items() if path.parent.name == "files"), default=0)
     streams = {EXCHANGES: exchanges, EVENTS: events}
-    packed = {name: sizes[draft / name] for name in streams}
     longest = max(exchanges.longest, events.longest, largest_body)
     bounds = {
-        "FILES": len(list(draft.rglob("*"))) + 1,
+        "FILES": len(entries) + 1,  # folders count, and the signature is still to come
         "UNPACKED_BYTES": max(sum(sizes.values()) + limits.SIGNATURE_BYTES, exchanges.size, events.size),
         "MANIFEST_BYTES": sizes[draft / MANIFEST],
         "RESULT_BYTES": attachment,
@@ -231,6 +231,6 @@ def _nears_a_limit(draft: Path, exchanges: Written, events: Written, largest_bod
         "EXCHANGES": exchanges.records,
         "EVENTS": events.records,
         "KEPT_BYTES": sum(stream.size + stream.records * limits.RECORD_COST_BYTES for stream in streams.values()),
-        "EXPANSION": max(stream.size / packed[name] for name, stream in streams.items()),
+        "EXPANSION": max(stream.size / sizes[draft / name] for name, stream in streams.items()),
     }
     return any(bound > getattr(limits, name) for name, bound in bounds.items())

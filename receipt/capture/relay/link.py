@@ -54,7 +54,8 @@ class Link:
         self._recording = self._announced = False
         self.server = TlsEnd(loop, self._on_server, destination.host) if destination.tls else End(loop, self._on_server)
         self._write(frames.OPEN, loop.now(), json.dumps([self.way, destination.address]).encode())
-        (dialling or partial(loop.dial, route.via or destination))(partial(self._dialled, self.server))
+        dialling = dialling or partial(loop.dial, route.via or destination)
+        dialling(partial(self._dialled, self.server))
 
     def rewrite(self, head: bytes) -> bytes:
         assert self.route

@@ -32,9 +32,8 @@ class ProxyLink(Link):
             self.close()
             return b""
         if self.route and self._origin and head.startswith(self._origin):
-            return routes.onward(
-                head, self.route
-            )  # as the last request: working out a route takes longer than relaying
+            # As the last request: working out a route takes longer than relaying.
+            return routes.onward(head, self.route)
         method, target = request_line(head)
         self._origin = found[0] if (found := ORIGIN.match(head)) and found[0].endswith(b"/") else b""
         try:
