@@ -8,7 +8,7 @@ imports, so they are read from its source. This works only on Linux.
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from receipt.capture.family import Family
 from receipt.capture.modules import modules_in_source, pin_modules
@@ -27,8 +27,15 @@ ONLY_PROXY_CLIENTS = "so the hook was not loaded, and clients that ignore proxie
 
 
 class SuiteClients:
-    def __init__(self, sink: Sink, hasher: Hasher, variables: Mapping[str, str | None]) -> None:
-        """`variables` are those that the recorder gave the suite."""
+    def __init__(
+        self,
+        sink: Sink,
+        hasher: Hasher,
+        variables: Mapping[str, str | None],
+        on_python: Callable[[system.Process], None],
+    ) -> None:
+        """`variables` are those that the recorder gave the suite. `on_python` is told of each Python process."""
+        self._on_python = on_python
         self._sink, self._hasher, self._variables = sink, hasher, variables
         self._hook_folder = (variables.get("PYTHONPATH") or "").partition(os.pathsep)[0]
         self._family = Family()
@@ -60,6 +67,7 @@ class SuiteClients:
             cause = f"The suite ran {program} with no_proxy={exempt}, which can keep its requests from the recorder"
             self._note(cause, "Set no_proxy before `receipt record` and not inside the suite")
         if PYTHON.fullmatch(program):
+            self._on_python(process)
             self._examine_python(program, process)
 
     def _examine_python(self, program: str, process: system.Process) -> None:

@@ -97,7 +97,8 @@ class Recorder:
             raise KeyboardInterrupt
 
         keepers = [partial(self._keep, Stream(journal, f"suite.{name}.log")) for name in ("stdout", "stderr")]
-        clients, growth = SuiteClients(journal, watcher.hasher, changes), Growth(journal, self._relay, self._say)
+        clients = SuiteClients(journal, watcher.hasher, changes, watcher.foresee)
+        growth = Growth(journal, self._relay, self._say)
 
         def meanwhile(suite_pid: int) -> float:
             clients.look(suite_pid)

@@ -46,6 +46,17 @@ class Sink(ABC):
         return name
 
 
+class Discard(Sink):
+    """Keeps nothing."""
+
+    def now(self) -> float:
+        return 0.0
+
+    def _write_note(self, note: Note) -> None: ...
+
+    def append(self, name: str, data: bytes) -> None: ...
+
+
 class Stream:
     """A log that grows, with the times between which each part of it was written."""
 

@@ -11,7 +11,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -145,9 +145,15 @@ class PythonEnvironment:
         files: dict[str, list[InstalledFile]] = {}
         for record, text in self._records[site].items():
             if f"\n{opening}" in text:
-                installed_at = os.stat(self._root.locate(record)).st_mtime
-                for row in RECORD_ROW.finditer(text):
-                    if row[0].startswith(opening):
-                        sha256 = base64.urlsafe_b64decode(row[2] + "=").hex()
-                        files.setdefault(row[1], []).append(InstalledFile(sha256, int(row[3]), installed_at))
+                for name, file in _rows(text, opening, os.stat(self._root.locate(record)).st_mtime):
+                    files.setdefault(name, []).append(file)
         return files
+
+
+@cache  # Every start of an engine meets the same tens of thousands of rows.
+def _rows(record: str, opening: str, installed_at: float) -> list[tuple[str, InstalledFile]]:
+    return [
+        (row[1], InstalledFile(base64.urlsafe_b64decode(row[2] + "=").hex(), int(row[3]), installed_at))
+        for row in RECORD_ROW.finditer(record)
+        if row[0].startswith(opening)
+    ]

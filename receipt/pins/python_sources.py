@@ -7,6 +7,7 @@ files are hashed. Of the installed packages that they depend on, only files chan
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 import re
 import sys
@@ -15,8 +16,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from receipt.journal import notes
-from receipt.journal.sink import Sink
-from receipt.pins.arguments import entry_point
+from receipt.journal.sink import Discard, Sink
+from receipt.pins.arguments import entry_point, script_files
 from receipt.pins.hashing import CHANGED_LATE, changed_at, identity
 from receipt.pins.python_environment import InstalledFile, PythonEnvironment
 from receipt.pins.system import Process
@@ -48,10 +49,9 @@ def imported_names(code: bytes) -> frozenset[str]:
 class SourceFiles:
     """The source files of a whole run. Each is read once and listed once, however many servers use it."""
 
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+    def __init__(self) -> None:
         self._sources: dict[tuple[str, int], Source] = {}
-        self._listed: set[tuple[str, str]] = set()
+        self._listed: set[tuple[Sink, str, str]] = set()
 
     def read(self, path: str) -> Source:
         status = os.stat(path)
@@ -64,10 +64,19 @@ class SourceFiles:
             self._sources[key] = Source(hashlib.sha256(data).hexdigest(), imports, changed_at(status))
         return self._sources[key]
 
-    def list_once(self, name: str, sha256: str) -> None:
-        if (name, sha256) not in self._listed:
-            self._listed.add((name, sha256))
-            self._sink.note(notes.Pin(kind="module", name=name, sha256=sha256))
+    def list_once(self, sink: Sink, name: str, sha256: str) -> None:
+        if (sink, name, sha256) not in self._listed:
+            self._listed.add((sink, name, sha256))
+            sink.note(notes.Pin(kind="module", name=name, sha256=sha256))
+
+
+def read_ahead(files: SourceFiles, process: Process) -> None:
+    """Read the sources of an engine that is still starting, and pin nothing yet.
+
+    Its first requests may be timed. Pinning it then has only to check that no file has changed since.
+    """
+    sources = PythonSources(Discard(), files, process, math.inf, {})
+    sources.pin(PythonEnvironment(process, []), script_files(process), set())
 
 
 class PythonSources:
@@ -133,7 +142,7 @@ class PythonSources:
             hashes, doubtful = {}, [top]
         for name, sha256 in hashes.items():
             if not self._note_if_changed(name, sha256, installed):
-                self._files.list_once(name, sha256)
+                self._files.list_once(self._sink, name, sha256)
         label = f"{top} (Python sources)"
         if doubtful:
             self._note_doubt(doubtful)

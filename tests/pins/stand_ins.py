@@ -59,10 +59,10 @@ def waiting(command, **options):
 class Pinned:
     """The pins of a running process, taken without a recording."""
 
-    def __init__(self, folder, pid):
+    def __init__(self, folder, pid, sources=None):
         journal = Journal(folder / f"journal-{pid}")
         hasher = Hasher(journal)
-        pins = ProcessPins(journal, hasher, SourceFiles(journal), server=1)
+        pins = ProcessPins(journal, hasher, sources or SourceFiles(), server=1)
         pins.inspect(system.describe(pid))
         pins.pin_sources()
         hasher.settle(weights=True)

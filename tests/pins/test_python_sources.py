@@ -8,8 +8,9 @@ import venv
 
 import pytest
 
-from receipt.pins import system
+from receipt.pins import python_sources, system
 from receipt.pins.python_environment import PythonEnvironment
+from receipt.pins.python_sources import Source, SourceFiles, read_ahead
 from tests import support
 from tests.pins.stand_ins import ENGINE, WAIT, Pinned, served, sha256, waiting, warnings, write_files
 from tests.recordings import record
@@ -122,6 +123,20 @@ def test_an_edit_under_a_running_server_is_not_credited_to_it(tmp_path, environm
         pins = Pinned(tmp_path, server.pid)
     assert ("engine/core/cache.py" in pins.of("module"), pins.of("library")[TREE][:10]) == (False, "not hashed")
     assert pins.unavailable == ["the hash of engine/core/cache.py"]
+
+
+@pytest.mark.parametrize("edited", [[], ["engine/core/cache.py"]])
+def test_sources_read_while_an_engine_starts_are_read_again_only_if_changed(tmp_path, environment, monkeypatch, edited):
+    environment.install("engine", SOURCES)
+    sources, hashed = SourceFiles(), []
+    with waiting([environment.command]) as server:
+        read_ahead(sources, system.describe(server.pid))
+        time.sleep(0.1)
+        write_files(environment.site, dict.fromkeys(edited, "BLOCK = 32\n"))
+        monkeypatch.setattr(python_sources, "Source", lambda *fields: hashed.append(fields) or Source(*fields))
+        pins = Pinned(tmp_path, server.pid, sources)
+    assert (len(hashed), pins.unavailable) == (len(edited), [f"the hash of {name}" for name in edited])
+    assert pins.of("module") == {name: sha256(text) for name, text in SOURCES.items() if name not in edited}
 
 
 def test_the_audit_and_diff_name_the_edited_file(tmp_path, environment):

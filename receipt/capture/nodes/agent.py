@@ -57,7 +57,7 @@ class Engines:
     def __init__(self, sink: Sink, settings: dict[str, Any], hasher: Hasher, logs: LogFiles) -> None:
         self._sink, self._logs, self._secret_variables = sink, logs, settings["secret_env"]
         self._signs = re.compile("|".join([*settings["signs"], RANK]))
-        self._pins = ProcessPins(sink, hasher, SourceFiles(sink))
+        self._pins = ProcessPins(sink, hasher, SourceFiles())
         self._seen: set[int] = set()
         self._unreadable: set[int] = set()
 

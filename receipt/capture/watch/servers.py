@@ -19,7 +19,7 @@ from receipt.pins.arguments import with_readable_files
 from receipt.pins.containers import is_in_container
 from receipt.pins.hashing import Hasher
 from receipt.pins.process import ProcessPins
-from receipt.pins.python_sources import SourceFiles
+from receipt.pins.python_sources import SourceFiles, read_ahead
 from receipt.redact.secrets import process_secrets, secrets_note
 from receipt.schemas.engines import UNKNOWN, recognise
 
@@ -70,7 +70,7 @@ class Server:
 class Servers:
     def __init__(self, sink: Sink, options: Options, hasher: Hasher, logs: LogFiles, bypasses: Bypasses) -> None:
         self._sink, self._options, self._hasher, self._logs, self._bypasses = sink, options, hasher, logs, bypasses
-        self._sources = SourceFiles(sink)
+        self._sources = SourceFiles()
         self._container_logs = ContainerLogs(sink, options, logs)
         self._latest: dict[str, Server] = {}
         self._looked_s: dict[str, float] = {}
@@ -87,6 +87,11 @@ class Servers:
         if destination.address not in self.engines:
             self.engines[destination.address] = destination
             self._sink.note(notes.EngineAddress(address=destination.address, host=destination.host))
+
+    def foresee(self, process: system.Process) -> None:
+        """The suite has started this Python process. If it is an engine, use the time that it takes to load."""
+        if recognise(command=" ".join(process.command)) is not UNKNOWN:
+            read_ahead(self._sources, process)
 
     def reached(self, destination: Destination, time_s: float) -> Server:
         """The server that accepted a connection at that time."""

@@ -53,6 +53,9 @@ class Watcher:
             self.own_ports.add(int(detail))
         self._news.put(partial(self._act_on, what, Destination._make(where), time_ns / 1e9, detail))
 
+    def foresee(self, process: system.Process) -> None:
+        self._news.put(partial(self.servers.foresee, process))
+
     def _act_on(self, what: str, destination: Destination, time_s: float, detail: int | str) -> None:
         if what == "refused":
             self.servers.refused(destination)
