@@ -20,7 +20,7 @@ from receipt.auditors.claims.database import Database, read_policy
 from receipt.auditors.claims.tables import TABLES, generation_row
 from receipt.auditors.compare.agreement import Comparison, compare_pair
 from receipt.auditors.compare.conditions import Condition, Reach, conditions_reached
-from receipt.auditors.compare.distances import OPEN_LOGPROB, Distance
+from receipt.auditors.compare.distances import OPEN_LOGPROB, Distance, position_distance
 from receipt.auditors.compare.divergence import LOCATED, Divergence, locate
 from receipt.auditors.compare.first_token import Estimate, FirstToken, first_token_times
 from receipt.auditors.compare.gaps import gaps_between

@@ -98,9 +98,13 @@ def _broken_replies(case: Case, against: Against) -> Iterator[Reason]:
         group = case.pairs.group_of[ours[0].id]
         if group.good_references or not any(g.complete for g in theirs):
             continue
-        their_outcomes, lost = {g.answer.outcome for g in theirs}, set(unanswered(group, case.is_hit))
-        for g in (g for g in ours if not g.complete and not g.dropped and g.answer.outcome not in their_outcomes):
-            if never_answered(case.run, g) or g.answer.outcome == "unparsed":
+        # A baseline that was once busy must not excuse a candidate that broke, although both are errors.
+        shared = {(g.answer.outcome, never_answered(against.baseline.case.run, g)) for g in theirs}
+        lost = set(unanswered(group, case.is_hit))
+        for g in ours:
+            if g.dropped or (g.answer.outcome, hung := never_answered(case.run, g)) in shared:
+                continue
+            if hung or g.answer.outcome == "unparsed":
                 unread += [g] if g in lost else []
             elif group.comparable or not g.answer.fingerprint:  # a sampled reply may end at once by chance
                 broken.append(g)

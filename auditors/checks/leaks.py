@@ -18,12 +18,18 @@ def leaks(case: Case, owners: dict[str, list[Generation]]) -> Iterator[Reason]:
     planted = [text for text in sources if sources[text] and len(text) >= LEAK_CHARACTERS]
     found = list(_not_their_own(case, dict(_suspects(case, planted)))) if planted else []
     for into, text in found[:SHOWN]:
+        earlier = _sent_before(case, into, sources[text]) or sources[text]
         message = f"A leak: exchange {into.id} says {shortened(text, 60)!r},"
-        yield fail(
-            f"{message} which is in the prompt of {named(sources[text])} and not in its own.", [into, *sources[text]]
-        )
+        message += f" which is in the prompt of {named(earlier)} and not in its own."
+        yield fail(message, [into, *earlier, *sources[text]])
     if rest := found[SHOWN:]:
         yield fail(f"There are {counted(len(rest), 'more leak')}.", (into for into, _ in rest))
+
+
+def _sent_before(case: Case, into: Generation, owners: list[Generation]) -> list[Generation]:
+    """The sendings of those requests that could have leaked. Only a later one may have said what it expects."""
+    keys = {owner.asked.key for owner in owners}
+    return [g for g in case.run.generations if g.asked.key in keys and g.start_s < into.end_s]
 
 
 def _suspects(case: Case, planted: list[str]) -> Iterator[tuple[Generation, list[str]]]:

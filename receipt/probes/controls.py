@@ -85,9 +85,9 @@ class Controls:
         requests = [limited(answer.request, min(len(answer.tokens), CONTROL_TOKENS)) for answer in usable]
         return self._client.together([self._cold(request, "_control") for request in requests]) if usable[1:] else []
 
-    def canary(self, reference: Answer) -> Answer | None:
+    def canary(self, reference: Answer, blocks: float = 1) -> Answer | None:
         """The reference's request with a block of its prompt replaced, which is what a stale block would do."""
-        request = with_block_replaced(reference.request, reference.prompt_tokens or 0)
+        request = with_block_replaced(reference.request, reference.prompt_tokens or 0, blocks)
         if not request or not reference.tokens:
             return None
         return self._client.send(self._cold(limited(request, min(len(reference.tokens), CONTROL_TOKENS)), "_canary"))

@@ -65,9 +65,9 @@ def continued(request: Request, begun: Sequence[Token], continue_fields: dict[st
     return request.changed(messages=[*messages[:-1], messages[-1] | {"content": messages[-1]["content"] + text}])
 
 
-def with_block_replaced(request: Request, prompt_tokens: int) -> Request | None:
+def with_block_replaced(request: Request, prompt_tokens: int, blocks: float = 1) -> Request | None:
     """The request with a block in the middle of its prompt replaced. None if it has no text that we can edit."""
-    tokens = min(max(BLOCK_TOKENS, round(prompt_tokens * BLOCK_SHARE)), prompt_tokens // 3)
+    tokens = min(round(blocks * max(BLOCK_TOKENS, prompt_tokens * BLOCK_SHARE)), prompt_tokens // 3)
     messages, prompt = request.body.get("messages"), request.body.get("prompt")
     if not tokens:
         return None

@@ -5,10 +5,12 @@ None is sent while every candidate's logprobs equal its reference's, because the
 
 import time
 from collections import deque
+from statistics import fmean
 
-from receipt.auditors import LEAST_CANARIES, LEAST_PROMPTS
+from receipt.auditors import LEAST_CANARIES, LEAST_PROMPTS, Token, position_distance
 from receipt.probes.controls import CONTROL_TOKENS, Controls
 from receipt.probes.operations import Answer
+from receipt.qualify.edits import reply_limit
 from receipt.qualify.look import logprobs_differ
 from receipt.qualify.pace import Pace
 from receipt.qualify.writer import Writer
@@ -18,6 +20,8 @@ LEAST_TOGETHER, MOST_TOGETHER = 4, 8  # controls that are sent at once
 SIMILAR = 1.4  # A control stands for candidates whose prompts are within this factor of its length.
 SHARE_OF_TIME = 0.22  # Beyond the least that is needed, controls and canaries are sent only up to this share.
 LEAST_REPLY_TOKENS = 6
+WEAK_CANARY = 2.0  # A canary that moved less than this many times the noise is followed by a larger one,
+LARGER_CANARY = 1.75  # of this many times its size, which is still within what the auditor accepts.
 # With these, a reply can't simply be continued from its middle, as a control must.
 SPECIAL_FIELDS = ("tools", "response_format", "chat_template_kwargs", "prompt_logprobs")
 
@@ -34,6 +38,17 @@ def _near(length: int, others: list[int]) -> int:
     return sum(_similar(length, other) for other in others)
 
 
+def _nats(reference: list[Token], other: list[Token]) -> float:
+    """About the distance that the auditor will measure."""
+    found = []
+    for both in zip(reference, other, strict=False):
+        first, second = ({row.get("id", row.get("token")): row["logprob"] for row in side.rivals()} for side in both)
+        found += [position_distance(first, second)] if first and second else []
+        if both[0].text != both[1].text:
+            break
+    return fmean(found or [0])
+
+
 class NoiseScale:
     def __init__(self, controls: Controls, writer: Writer, pace: Pace, noisy: bool) -> None:
         self._controls, self._writer, self._pace = controls, writer, pace
@@ -42,6 +57,7 @@ class NoiseScale:
         self._compared: set[int] = set()  # the prompt lengths of candidates
         self._controlled: list[int] = []
         self._canaried: list[int] = []
+        self._noise: deque[float] = deque(maxlen=ENOUGH_OF_A_LENGTH)  # the distances of the latest controls
         self._spent_s = 0.0
         self._recent: deque[Answer] = deque(maxlen=4 * ENOUGH_OF_A_LENGTH)  # references of any kind
         self._crowded: dict[int, int] = {}  # for the length of a candidate that moved, how many ran beside it
@@ -102,10 +118,15 @@ class NoiseScale:
 
     def _measure(self, reference: Answer, with_canary: bool) -> None:
         start_s = time.monotonic()
-        if self._controls.control(reference):
+        if control := self._controls.control(reference):
             self._controlled.append(_length(reference))
-        if with_canary and self._controls.canary(reference):
+            in_prompt = len(reference.tokens[:CONTROL_TOKENS]) - (reply_limit(control.request) or 0)
+            self._noise.append(_nats(reference.tokens[in_prompt:], control.tokens))
+        if with_canary and (canary := self._controls.canary(reference)):
             self._canaried.append(_length(reference))
+            # A longer run meets more prompt lengths, and one weak canary at any of them would leave it inconclusive.
+            if _nats(reference.tokens, canary.tokens) < WEAK_CANARY * fmean(self._noise or [0]):
+                self._controls.canary(reference, LARGER_CANARY)
         self._spent_s += time.monotonic() - start_s
 
     def _measure_together(self, length: int, in_flight: int) -> None:

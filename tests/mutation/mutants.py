@@ -2,6 +2,8 @@
 
 import ast
 import copy
+import textwrap
+from os.path import commonprefix
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +27,9 @@ SWAPPED_CALLS = {"any": "all", "all": "any", "min": "max", "max": "min"}
 SWAPPED_CALLS |= {"fail": "warning", "inconclusive": "warning", "warning": "fail"}
 
 
+NO_BRACKETS = str.maketrans("()", "  ")
+
+
 class Mutant(NamedTuple):
     path: Path
     function: ast.FunctionDef
@@ -32,13 +37,16 @@ class Mutant(NamedTuple):
     replacement: ast.AST
 
     def __str__(self):
-        before, after = (" ".join(ast.unparse(node).split())[:160] for node in (self.original, self.replacement))
-        if isinstance(self.original, ast.Dict):
-            before, after = (
-                ast.unparse(next(k for k in self.original.keys if k not in self.replacement.keys)),
-                "dropped",
-            )
-        return f"{self.path.parent.name}/{self.path.name} {self.function.name}: {before}  =>  {after}"
+        """The edit in words that stay the same when lines move, as in `file function: a «< => <=» b`."""
+        before, after = (ast.unparse(node).translate(NO_BRACKETS).split() for node in (self.original, self.replacement))
+        start = len(commonprefix([before, after]))
+        end = len(commonprefix([before[start:][::-1], after[start:][::-1]]))
+        old, new = (
+            textwrap.shorten(" ".join(words[start : len(words) - end]), 60, placeholder=" …")
+            for words in (before, after)
+        )
+        edit = " ".join([*before[:start][-2:], f"«{old} => {new}»", *before[len(before) - end :][:2]])
+        return f"{self.path.parent.name}/{self.path.name} {self.function.name}: {edit}"
 
     def code(self):
         """The function's code with the edit made."""

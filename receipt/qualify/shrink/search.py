@@ -14,6 +14,20 @@ PARTS = 4
 Fails = Callable[[list[Step]], bool]
 
 
+def one_at_a_time(steps: list[Step]) -> list[Step]:
+    """The same steps, each waiting for the one before it."""
+    return [replace(step, start_s=at, end_s=at, delay_s=0.0) for at, step in enumerate(steps)]
+
+
+def fewer_references(steps: list[Step], fails: Fails) -> list[Step]:
+    """One reference is usually enough, and the others can go without a search through the whole list."""
+
+    def keeping(references: list[Step]) -> list[Step]:
+        return [step for step in steps if not step.cold or step in references]
+
+    return keeping(fewer_steps([step for step in steps if step.cold], lambda kept: fails(keeping(kept))))
+
+
 def fewer_steps(steps: list[Step], fails: Fails) -> list[Step]:
     """Try leaving out halves, then quarters and so on, until no single step can go."""
     size = max(1, len(steps) // 2)

@@ -18,8 +18,8 @@ from receipt.qualify.look import Cold, Look, NoVerdict
 from receipt.qualify.pace import Pace
 from receipt.qualify.rehearsal import Rehearsal
 from receipt.qualify.settings import Settings
-from receipt.qualify.shrink.search import fewer_requests, fewer_steps, shorter_steps
-from receipt.qualify.shrink.steps import Step, first_guesses, read_steps
+from receipt.qualify.shrink.search import fewer_references, fewer_requests, fewer_steps, one_at_a_time, shorter_steps
+from receipt.qualify.shrink.steps import Step, first_guesses, overlap, read_steps
 from receipt.qualify.shrink.trial import Failure, Trials, is_exact
 from receipt.qualify.writer import Writer
 from receipt.schemas.errors import ReceiptError
@@ -28,7 +28,7 @@ NOT_IN_TRAFFIC = ("run", "pins", "observations")
 MOST_FINDINGS = 3  # that are tried in turn, in case the first doesn't come back
 ROUNDS = (1, 4, 16)  # Every guess gets one round before any gets more.
 CONFIRMATIONS = 2
-MOST_ROUNDS = 24
+CONCURRENT_ROUNDS, MOST_ROUNDS = 8, 24
 
 
 class NotReproduced(ReceiptError):
@@ -162,13 +162,22 @@ class Shrinker:
         if not (steps := self._reproduce(case, leads)):
             return
         self._say(f"the failure came back with {counted(len(steps), 'request')}. Cutting them down.")
-        while True:
-            before = len(steps)
-            steps = fewer_requests(fewer_steps(steps, self._fails), self._fails)
-            if len(steps) == before:
-                break
+        if overlap(steps := self._without_overlap(steps)):
+            # Any one of the requests that run together may be struck, so the last cuts need more rounds to show it.
+            steps = fewer_steps(steps, self._fails)
+            self._rounds = max(self._rounds, CONCURRENT_ROUNDS)
+        steps = fewer_steps(fewer_references(steps, self._fails), self._fails)
+        while len(cut := fewer_requests(steps, self._fails)) < len(steps):
+            steps = fewer_steps(cut, self._fails)
         self._say(f"{counted(len(steps), 'request')} left. Shortening them.")
         shorter_steps(steps, self._fails)
+
+    def _without_overlap(self, steps: list[Step]) -> list[Step]:
+        """If the failure needs no concurrency, every trial goes the same way, and the reproducer is simpler too."""
+        if overlap(steps) and self._fails(in_turn := one_at_a_time(steps)):
+            self._is_dependable(in_turn, 1)  # it may need fewer rounds now
+            return in_turn
+        return steps
 
     def _guesses(self, case: Case, culprits: set[int]) -> Iterator[list[Step]]:
         by_id = {generation.id: generation for generation in case.run.generations}

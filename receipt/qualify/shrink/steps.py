@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from receipt.auditors import Generation, Run
 from receipt.probes.operations import Request
@@ -26,6 +27,11 @@ class Step:
     @property
     def key(self) -> str:
         return request_key(self.request) if self.request else ""
+
+
+def overlap(steps: list[Step]) -> bool:
+    """Whether any of them run at the same time."""
+    return any(before.end_s > step.start_s for before, step in pairwise(steps))
 
 
 def read_steps(run: Run, server: int | None, base_path: str) -> list[Step]:

@@ -1,0 +1,109 @@
+import math
+
+import pytest
+
+from receipt.auditors.compare.distances import position_distance
+from tests.auditors.edges.ruled import Ruled, shifted
+
+A, B, C, D, END = 1, 2, 3, 4, 0
+SURE = [(7, -0.5), (8, -1.5)]
+
+
+def distance(reference, hit, route="chat", reference_options=(), **options):
+    """The distance between two replies, which are lists of steps."""
+    experiment = Ruled(route=route).more(1, None, canary=None)
+    experiment.send(experiment.prompt(50), reference, **dict(reference_options))
+    experiment.hit(50, steps=hit, **options)
+    return next(iter(experiment.audit().case.noise.distances.pairs), None)
+
+
+def test_a_token_that_one_side_lacks_counts_as_its_last():
+    first, second = {A: -1.0, B: -2.0, C: -6.0}, {A: -1.5, D: -3.0, END: -4.0}
+    assert position_distance(first, second) == pytest.approx(math.hypot(0.5, 2, 0, 3, 2) / math.sqrt(5))
+    assert position_distance({A: -1.0, B: -2.0}, {A: -1.0, C: -5.0}) == pytest.approx(3 / math.sqrt(3))
+
+
+@pytest.mark.parametrize("thin", [0, 1])
+def test_a_position_counts_only_where_both_sides_list_two_tokens(thin):
+    sides = [[SURE, [(A, -0.5), (B, -1.0)][: 1 if side == thin else 2], SURE] for side in (0, 1)]
+    assert distance(*sides).positions == 2
+
+
+@pytest.mark.parametrize(("late", "nats"), [(3, 0), (4, 0.5)])
+def test_late_positions_make_a_distance_from_four_on(late, nats):
+    found = distance([SURE] * (16 + late), [SURE] * 16 + shifted([SURE] * late, 0.5))
+    assert (found.nats, found.largest) == (nats, 0.5)
+
+
+def test_a_controls_open_positions_are_numbered_as_in_its_reference():
+    experiment = Ruled().more(1, None, None, None)
+    experiment.control(0, moved=2)
+    assert experiment.audit().case.noise.distances.controls[0].open_positions == (2, 3, 4)
+
+
+def test_controls_are_measured_at_each_depth_that_a_pair_has():
+    experiment = Ruled().more(1, None, canary=None)
+    experiment.reference(1)
+    experiment.control(1)
+    experiment.draft.exchanges.pop()
+    experiment.send(
+        experiment.prompt(1), [step[:5] for step in experiment.replies[1][1:]], [experiment.replies[1][0][0][0]]
+    )
+    for depth in (10, 3):
+        experiment.hit(0, steps=[step[:depth] for step in experiment.replies[0]])
+    distances = experiment.audit().case.noise.distances
+    assert [[found.setup[-1] for found in part] for part in distances[:2]] == [[10, 3], [3, 3, 10]]
+
+
+def test_a_reference_that_ran_in_a_crowd_makes_the_pair_concurrent():
+    experiment = Ruled().more(1, None, canary=None)
+    experiment.reference(1, start=(start := experiment.draft.tick(1)))
+    experiment.reference(2, start=start)
+    experiment.hit(1)
+    assert experiment.audit().case.noise.distances.pairs[0].concurrent
+
+
+def test_a_control_that_parts_from_its_reference_has_no_swing():
+    experiment = Ruled()
+    experiment.send(experiment.prompt(0), [SURE, [(A, -0.5), (B, -1.0)]])
+    experiment.send(experiment.prompt(0), [[(B, -0.5), (A, -1.0)]], [7])
+    assert not experiment.audit().case.noise.distances.controls[0].logprobs_explain
+
+
+TAKES_A, TAKES_B = [(A, -0.5), (B, -0.75)], [(B, -0.5), (A, -0.625)]
+FORBIDDEN = (C, -0.25)  # the likeliest token, which a grammar may forbid
+
+
+@pytest.mark.parametrize("before", [1, 16])
+@pytest.mark.parametrize(
+    ("reference", "hit", "swing"),
+    [
+        (TAKES_A, TAKES_B, 0.375),
+        ([(A, -0.5), (C, -1.0), (D, -2.5)], TAKES_B, 2.125),
+        ([(A, -0.5), (B, -0.5)], [(B, -0.5), (A, -0.5)], 0),
+        ([(A, -0.5), (B, -0.25)], TAKES_B, None),
+        ([(A, -0.5), (B, -0.25)], [(B, -0.5), (A, -0.25)], None),
+        ([(A, -0.5), (B, -0.25), FORBIDDEN], [*TAKES_B, FORBIDDEN], None),
+        ([*TAKES_A, FORBIDDEN], [*TAKES_B, FORBIDDEN], 0.375),
+        ([*TAKES_A, FORBIDDEN], TAKES_B, None),
+        (TAKES_A[:1], TAKES_B, None),
+    ],
+)
+def test_two_tokens_are_rivals_only_if_each_side_took_the_one_that_it_prefers(before, reference, hit, swing):
+    found = distance([SURE] * before + [reference], [SURE] * before + [hit])
+    assert found.logprobs_explain == (swing is not None)
+    if swing is not None and before == 16:
+        assert found.largest == pytest.approx(swing / math.sqrt(2))
+
+
+@pytest.mark.parametrize("ended", [0, 1])
+@pytest.mark.parametrize(("finish", "explained"), [("stop", True), ("length", False)])
+def test_either_side_may_end_at_a_near_tie_but_only_by_itself(ended, finish, explained):
+    sides = [[SURE] + [[(A, -0.5), (END, -0.625)]] * (side != ended) for side in (0, 1)]
+    options = [{"finish": finish if side == ended else "length"} for side in (0, 1)]
+    assert distance(*sides, reference_options=options[0], **options[1]).logprobs_explain == explained
+
+
+@pytest.mark.parametrize("hit", [{"extra_tokens": 1}, {"text": " w7 w2 and more"}], ids=["prompt", "unscored text"])
+def test_a_tie_explains_nothing_beside_another_difference(hit):
+    assert not distance([SURE, TAKES_A], [SURE, TAKES_B], **hit).logprobs_explain
