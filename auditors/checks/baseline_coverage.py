@@ -71,8 +71,8 @@ def _uncompared(case: Case, against: Against, mode: str | None, sent: list[Gener
     if sent and case.run.role_of(sent[0]) == "reference" and not compared and case.candidates:
         return None  # The baseline needs no cache-off mode of its own.
     if not compared or covered < case.policy.compared_share * len(sent):
-        cause = f"Only {len(compared):,} of {counted(len(sent), 'reply', 'replies')} of {subject} could be compared"
-        return f"{cause} with the baseline. {_why_uncompared(against, sent)}"
+        few = f"Only {len(compared):,} of the {len(sent):,} replies" if compared else "No reply"
+        return f"{few} of {subject} could be compared with the baseline. {_why_uncompared(against, sent)}"
     unknown = [g for g in compared if g.cached.tokens is None and g.labels.role == "candidate"]
     if unknown and len(compared) - len(unknown) < max(1, case.policy.compared_share * len(compared)):
         advice = case.run.engine_of(unknown[0]).report_advice

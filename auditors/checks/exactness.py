@@ -94,7 +94,7 @@ def _evidence(case: Case) -> Iterator[Reason]:
     for gap, comparisons in case.largest_gaps.values():
         if gap.size > UNREMARKABLE_GAP and not said:
             found = [comparison.candidate for comparison in comparisons]
-            cause = f"{sentence(named(found))} and their references are not bit-equal: {gap}."
+            cause = f"In {named(found)}, the reply and its reference are not bit-equal: {gap}."
             yield warning(f"{cause} The engine's own arithmetic may explain that.", found)
     if false := list(filter(_contradicts_its_ids, case.run.judged)):
         yield fail(f"In {named(false)} the engine's fingerprint is not that of its token IDs.", false)

@@ -14,7 +14,7 @@ def check(case: Case) -> Iterator[Reason]:
     """Fail broken JSON where the reference's is whole. Without such a reference, warn of it."""
     blamed, excused = split_by_blame(case, _is_broken)
     failed = [g for g in blamed if not all(map(_is_broken, case.pairs.group_of[g.id].good_references))]
-    cause = "ended by itself with broken JSON, although the request asked the engine to enforce JSON"
+    cause = "ended normally but with broken JSON, although the request asked the engine to enforce JSON"
     if failed := [generation for generation in failed if generation not in case.pairs.references]:
         yield fail(f"{sentence(named(failed))} {cause}. The reference's JSON is whole.", failed)
     if others := {*blamed, *excused} - set(failed):

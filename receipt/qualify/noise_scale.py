@@ -5,7 +5,7 @@ None is sent while every candidate's logprobs equal its reference's, because the
 
 import time
 from collections import deque
-from statistics import fmean
+from statistics import fmean, median
 
 from receipt.auditors import LEAST_CANARIES, LEAST_PROMPTS, Token, position_distance
 from receipt.probes.controls import CONTROL_TOKENS, Controls
@@ -20,8 +20,9 @@ LEAST_TOGETHER, MOST_TOGETHER = 4, 8  # controls that are sent at once
 SIMILAR = 1.4  # A control stands for candidates whose prompts are within this factor of its length.
 SHARE_OF_TIME = 0.22  # Beyond the least that is needed, controls and canaries are sent only up to this share.
 LEAST_REPLY_TOKENS = 6
-WEAK_CANARY = 2.0  # A canary that moved less than this many times the noise is followed by a larger one,
-LARGER_CANARY = 1.75  # of this many times its size, which is still within what the auditor accepts.
+# While the canaries of a length move less than this many times the noise, a few larger ones are sent.
+WEAK_CANARY, MOST_MORE_CANARIES = 1.8, 7
+LARGER_CANARY = 1.3  # times the usual size, which is about the most that the auditor accepts
 # With these, a reply can't simply be continued from its middle, as a control must.
 SPECIAL_FIELDS = ("tools", "response_format", "chat_template_kwargs", "prompt_logprobs")
 
@@ -57,6 +58,7 @@ class NoiseScale:
         self._compared: set[int] = set()  # the prompt lengths of candidates
         self._controlled: list[int] = []
         self._canaried: list[int] = []
+        self._canary_nats: list[tuple[int, float]] = []  # the length and the distance of each
         self._noise: deque[float] = deque(maxlen=ENOUGH_OF_A_LENGTH)  # the distances of the latest controls
         self._spent_s = 0.0
         self._recent: deque[Answer] = deque(maxlen=4 * ENOUGH_OF_A_LENGTH)  # references of any kind
@@ -122,12 +124,24 @@ class NoiseScale:
             self._controlled.append(_length(reference))
             in_prompt = len(reference.tokens[:CONTROL_TOKENS]) - (reply_limit(control.request) or 0)
             self._noise.append(_nats(reference.tokens[in_prompt:], control.tokens))
-        if with_canary and (canary := self._controls.canary(reference)):
-            self._canaried.append(_length(reference))
-            # A longer run meets more prompt lengths, and one weak canary at any of them would leave it inconclusive.
-            if _nats(reference.tokens, canary.tokens) < WEAK_CANARY * fmean(self._noise or [0]):
-                self._controls.canary(reference, LARGER_CANARY)
+        if with_canary:
+            self._send_canary(reference, 1)
+            self._confirm_weakness(_length(reference))
         self._spent_s += time.monotonic() - start_s
+
+    def _send_canary(self, reference: Answer, blocks: float) -> None:
+        if canary := self._controls.canary(reference, blocks):
+            self._canaried.append(_length(reference))
+            self._canary_nats.append((_length(reference), _nats(reference.tokens, canary.tokens)))
+
+    def _confirm_weakness(self, length: int) -> None:
+        """Canaries vary widely. A longer run meets more lengths, and one unlucky canary must not leave it in doubt."""
+        for _ in range(MOST_MORE_CANARIES):
+            near = [nats for other, nats in self._canary_nats if _similar(length, other)]
+            is_weak = 0 < len(near) <= MOST_MORE_CANARIES and median(near) < WEAK_CANARY * fmean(self._noise or [0])
+            if not is_weak or 2 * self._pace.cost_s(length, CONTROL_TOKENS) > self._pace.left_s / 4:
+                return
+            self._send_canary(self._reference_near(length), LARGER_CANARY)
 
     def _measure_together(self, length: int, in_flight: int) -> None:
         """Batching is a noise of its own, which only cold requests that run beside each other can show."""

@@ -1,6 +1,7 @@
 """`make mutate`: makes one wrong edit at a time to compare/ and checks/, and lists those that no test notices.
 
-It fails if such an edit has no reason in `explained.toml`. With AGAIN=1 it tries only those that survived last time.
+It fails if there are any, apart from those with a reason in `explained.toml`, which are not tried.
+With AGAIN=1 it tries only those that survived last time.
 
 Nearly every test runs a whole audit, and so runs nearly every line. A mutation tool that chooses tests by coverage
 would run them all for each edit. This one remembers each test's audits, repeats those from memory with the edit made,
@@ -32,7 +33,7 @@ LONG_TESTS = "strangers or any_policy or of_800 or however_it_grew or challenge"
 EDGES = "tests/auditors/edges/"  # These tests look inside an audit's case too, so they are always run.
 EXPLAINED, SURVIVORS = Path(__file__).with_name("explained.toml"), ROOT / "out/survivors.txt"
 LONGEST_TEST_S = 20
-SECONDS_AN_EDIT = float(os.environ.get("MUTATE_SECONDS", 5))  # of CPU, after which an edit counts as a survivor
+SECONDS_AN_EDIT = float(os.environ.get("MUTATE_SECONDS", 20))  # of CPU, after which only edge tests are still run
 LEVELS = {name: getattr(reasons, name) for name in ("fail", "inconclusive", "warning")}
 
 
@@ -58,10 +59,11 @@ class Runner:
             kills = Counter()
             for mutant in (found for found in mutants(path) if self.only is None or str(found) in self.only):
                 total += 1
-                if (killer := self._killer(mutant, self._order(mutant, kills))) is None:
+                if str(mutant) in self.explained:
                     self.survivors.append(str(mutant))
-                    if str(mutant) not in self.explained:
-                        print(f"Line {mutant.original.lineno} of {mutant}", flush=True)
+                elif (killer := self._killer(mutant, self._order(mutant, kills))) is None:
+                    self.survivors.append(str(mutant))
+                    print(f"Line {mutant.original.lineno} of {mutant}", flush=True)
                 else:
                     kills[mutant.function.name, killer] += 1
             print(f"After {path.name}: {len(self.survivors)} of {total} edits survived.", flush=True)
@@ -107,7 +109,7 @@ class Runner:
                 rarity[number] = min(rarity[number], len(tests))
         turns = zip_longest(*(sorted(group, key=lambda n: (rarity[n], self.cpu_s[n])) for group in groups))
         in_turn = [number for turn in turns for number in turn if number is not None]
-        in_turn.sort(key=lambda number: not self._is_edge(number))
+        in_turn.sort(key=lambda n: (not self._is_edge(n), mutant.path.stem not in self.tests[n].path.stem))
         proven = [number for (name, number), _ in kills.most_common() if name == mutant.function.name]
         return list(dict.fromkeys([*(number for number in proven[:8] if number in in_turn), *in_turn]))
 
@@ -129,7 +131,7 @@ class Runner:
                     affected = self._is_edge(number) or number in direct or self.audits.changed(number)
                     if affected and not self._passes(number):
                         os._exit(1)
-                    if time.process_time() > SECONDS_AN_EDIT:
+                    if time.process_time() > SECONDS_AN_EDIT and not self._is_edge(number):
                         break
                 os._exit(0)
             finally:
