@@ -6,6 +6,7 @@ None is sent while every candidate's logprobs equal its reference's, because the
 import time
 from collections import deque
 from statistics import fmean, median
+from typing import NamedTuple
 
 from receipt.auditors import LEAST_CANARIES, LEAST_PROMPTS, Token, position_distance
 from receipt.probes.controls import CONTROL_TOKENS, Controls
@@ -18,25 +19,38 @@ from receipt.qualify.writer import Writer
 ENOUGH_OF_A_LENGTH = 32
 LEAST_TOGETHER, MOST_TOGETHER = 4, 8  # controls that are sent at once
 SIMILAR = 1.4  # A control stands for candidates whose prompts are within this factor of its length.
+POOLED = 1.8  # The auditor takes the noise from the controls within this wider factor.
 SHARE_OF_TIME = 0.22  # Beyond the least that is needed, controls and canaries are sent only up to this share.
 LEAST_REPLY_TOKENS = 6
 # While the canaries of a length move less than this many times the noise, a few larger ones are sent.
-WEAK_CANARY, MOST_MORE_CANARIES = 1.8, 7
+WEAK_CANARY, MOST_MORE_CANARIES = 1.9, 7
 LARGER_CANARY = 1.3  # times the usual size, which is about the most that the auditor accepts
 # With these, a reply can't simply be continued from its middle, as a control must.
 SPECIAL_FIELDS = ("tools", "response_format", "chat_template_kwargs", "prompt_logprobs")
+
+
+class Sent(NamedTuple):
+    """A control or a canary."""
+
+    length: int
+    model: object
+    nats: float = 0.0
 
 
 def _length(answer: Answer) -> int:
     return answer.prompt_tokens or 0
 
 
-def _similar(length: int, other: int) -> bool:
-    return length / SIMILAR <= other <= length * SIMILAR
+def _model(answer: Answer) -> object:
+    return answer.request.body.get("model")
 
 
-def _near(length: int, others: list[int]) -> int:
-    return sum(_similar(length, other) for other in others)
+def _similar(length: int, other: int, factor: float = SIMILAR) -> bool:
+    return length / factor <= other <= length * factor
+
+
+def _near(length: int, others: list[Sent], factor: float = SIMILAR) -> list[Sent]:
+    return [other for other in others if _similar(length, other.length, factor)]
 
 
 def _nats(reference: list[Token], other: list[Token]) -> float:
@@ -55,15 +69,13 @@ class NoiseScale:
         self._controls, self._writer, self._pace = controls, writer, pace
         self.needed = noisy
         self._spare: deque[Answer] = deque(maxlen=4 * ENOUGH_OF_A_LENGTH)  # references that have no control yet
-        self._compared: set[int] = set()  # the prompt lengths of candidates
-        self._controlled: list[int] = []
-        self._canaried: list[int] = []
-        self._canary_nats: list[tuple[int, float]] = []  # the length and the distance of each
-        self._noise: deque[float] = deque(maxlen=ENOUGH_OF_A_LENGTH)  # the distances of the latest controls
+        self._compared: dict[tuple[object, int], Answer] = {}  # a reference for each model and prompt length
+        self._controlled: list[Sent] = []
+        self._canaried: list[Sent] = []
         self._spent_s = 0.0
         self._recent: deque[Answer] = deque(maxlen=4 * ENOUGH_OF_A_LENGTH)  # references of any kind
         self._crowded: dict[int, int] = {}  # for the length of a candidate that moved, how many ran beside it
-        self._controlled_together: list[int] = []
+        self._controlled_together: list[Sent] = []
 
     def add_reference(self, reference: Answer) -> None:
         if reference.complete and reference.tokens:
@@ -74,7 +86,7 @@ class NoiseScale:
 
     def add_comparison(self, candidate: Answer, reference: Answer, in_flight: int) -> None:
         if reference.tokens:
-            self._compared.add(_length(reference))
+            self._compared[_model(reference), _length(reference)] = reference
         if logprobs_differ(candidate, reference):
             self.needed = True
             if in_flight > 1:
@@ -83,25 +95,30 @@ class NoiseScale:
     def owed_s(self, tokens: int, in_flight: int = 1) -> float:
         """The time for the controls and the canary that a candidate of this length would make necessary."""
         requests = 0 if _near(tokens, self._controlled) else 3
-        if in_flight > 1 and _near(tokens, self._controlled_together) < LEAST_TOGETHER:
+        if in_flight > 1 and len(_near(tokens, self._controlled_together)) < LEAST_TOGETHER:
             requests += LEAST_TOGETHER
         return requests * self._pace.cost_s(tokens, CONTROL_TOKENS) if self.needed else 0.0
 
     def top_up(self) -> None:
         if not self.needed:
             return
+        controls = len(self._controlled)
         # The longest goes first, so that its canary serves for the others too.
-        for length in sorted(self._compared, reverse=True):
-            lacks_canary = length > SIMILAR * max(self._canaried, default=0)
+        for (model, length), reference in sorted(self._compared.items(), key=lambda item: -item[0][1]):
+            lacks_canary = length > SIMILAR * max((canary.length for canary in self._canaried), default=0)
             if lacks_canary or not _near(length, self._controlled):
                 self._measure(self._reference_near(length), with_canary=lacks_canary)
+            if all(control.model != model for control in _near(length, self._controlled)):  # as for an adapter
+                self._send_control(reference)
         self._compared.clear()
         while self._crowded:
             self._measure_together(*self._crowded.popitem())
         while self._spare and self._has_time_for(self._spare[-1]):
             reference = self._spare.pop()
-            if _near(_length(reference), self._controlled) < ENOUGH_OF_A_LENGTH:
+            if len(_near(_length(reference), self._controlled)) < ENOUGH_OF_A_LENGTH:
                 self._measure(reference, with_canary=2 * len(self._canaried) <= len(self._controlled))
+        if len(self._controlled) > controls:
+            self._look_again_at_weak_lengths()
 
     def _has_time_for(self, reference: Answer) -> bool:
         cost_s = 2 * self._pace.cost_s(_length(reference), CONTROL_TOKENS)
@@ -118,34 +135,35 @@ class NoiseScale:
                 return reference
         return self._controls.reference(self._writer.request(self._writer.story(length)))
 
-    def _measure(self, reference: Answer, with_canary: bool) -> None:
+    def _measure(self, reference: Answer, with_canary: bool, blocks: float = 1) -> None:
         start_s = time.monotonic()
-        if control := self._controls.control(reference):
-            self._controlled.append(_length(reference))
-            in_prompt = len(reference.tokens[:CONTROL_TOKENS]) - (reply_limit(control.request) or 0)
-            self._noise.append(_nats(reference.tokens[in_prompt:], control.tokens))
-        if with_canary:
-            self._send_canary(reference, 1)
-            self._confirm_weakness(_length(reference))
+        self._send_control(reference)
+        if with_canary and (canary := self._controls.canary(reference, blocks)):
+            self._canaried.append(Sent(_length(reference), _model(reference), _nats(reference.tokens, canary.tokens)))
         self._spent_s += time.monotonic() - start_s
 
-    def _send_canary(self, reference: Answer, blocks: float) -> None:
-        if canary := self._controls.canary(reference, blocks):
-            self._canaried.append(_length(reference))
-            self._canary_nats.append((_length(reference), _nats(reference.tokens, canary.tokens)))
+    def _send_control(self, reference: Answer) -> None:
+        if control := self._controls.control(reference):
+            in_prompt = len(reference.tokens[:CONTROL_TOKENS]) - (reply_limit(control.request) or 0)
+            nats = _nats(reference.tokens[in_prompt:], control.tokens)
+            self._controlled.append(Sent(_length(reference), _model(reference), nats))
 
-    def _confirm_weakness(self, length: int) -> None:
+    def _look_again_at_weak_lengths(self) -> None:
         """Canaries vary widely. A longer run meets more lengths, and one unlucky canary must not leave it in doubt."""
-        for _ in range(MOST_MORE_CANARIES):
-            near = [nats for other, nats in self._canary_nats if _similar(length, other)]
-            is_weak = 0 < len(near) <= MOST_MORE_CANARIES and median(near) < WEAK_CANARY * fmean(self._noise or [0])
-            if not is_weak or 2 * self._pace.cost_s(length, CONTROL_TOKENS) > self._pace.left_s / 4:
-                return
-            self._send_canary(self._reference_near(length), LARGER_CANARY)
+        for length in sorted({canary.length for canary in self._canaried}):
+            for _ in range(MOST_MORE_CANARIES):
+                if not self._is_weak(length) or 3 * self._pace.cost_s(length, CONTROL_TOKENS) > self._pace.left_s / 4:
+                    break
+                self._measure(self._reference_near(length), with_canary=True, blocks=LARGER_CANARY)
+
+    def _is_weak(self, length: int) -> bool:
+        canaries = [canary.nats for canary in _near(length, self._canaried)]
+        noise = fmean([control.nats for control in _near(length, self._controlled, POOLED)] or [0])
+        return len(canaries) <= MOST_MORE_CANARIES and median(canaries) < WEAK_CANARY * noise
 
     def _measure_together(self, length: int, in_flight: int) -> None:
         """Batching is a noise of its own, which only cold requests that run beside each other can show."""
-        have, width = _near(length, self._controlled_together), min(in_flight, MOST_TOGETHER)
+        have, width = len(_near(length, self._controlled_together)), min(in_flight, MOST_TOGETHER)
         affordable = self._is_within_share(width * self._pace.cost_s(length, CONTROL_TOKENS))
         if have >= ENOUGH_OF_A_LENGTH or (have >= LEAST_TOGETHER and not affordable):
             return
@@ -155,5 +173,5 @@ class NoiseScale:
         while len(references) > 1:
             wave, references = references[:width], references[width:]
             self._controls.controls_together(wave)
-            self._controlled_together += map(_length, wave)
+            self._controlled_together += [Sent(_length(reference), _model(reference)) for reference in wave]
         self._spent_s += time.monotonic() - start_s
