@@ -12,16 +12,18 @@ from receipt.qualify.shrink.shrinking import NotReproduced
 from tests.qualify.rehearsed import PROMISES, Qualified, faulty
 from tests.simulated import FAULTS
 
-SHRINK_S = 90
+SHRINK_S = 120
+SHRINK_DELAY = ("--decode-ms", 2)  # so that requests which are sent together overlap, as they do on a real engine
 
 
 def shrunk_size(run):
     try:
-        shrunk = run.shrunk(seconds=SHRINK_S)
+        shrunk = run.shrunk(*run.options, *SHRINK_DELAY, seconds=SHRINK_S)
     except NotReproduced:
         return "didn't come back"
     requests = sum(bool(step.request) for step in shrunk.steps)
-    return f"{requests} requests in {shrunk.rounds} rounds{'' if shrunk.finished else ', out of time'}"
+    unfinished = "" if shrunk.finished else f", out of time after: {run.said[-1]}"
+    return f"{requests} requests in {shrunk.rounds} rounds{unfinished}"
 
 
 def sweep(name, arguments):

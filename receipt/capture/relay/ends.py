@@ -5,8 +5,11 @@ import ssl
 import struct
 from contextlib import suppress
 from functools import cache
+from time import monotonic_ns
 
 from receipt.capture.relay.loop import EVENT_READ, EVENT_WRITE, READ_BYTES, Handler, Loop
+
+UNPACK_TIMESPEC = struct.Struct("@ll").unpack
 
 
 class End:
@@ -28,17 +31,34 @@ class End:
         return len(self.unsent)
 
     def receive(self) -> tuple[bytes | None, int]:
-        """Bytes and their arrival time: empty at the end of the stream, None if there are none yet."""
+        """Bytes and their arrival time: empty at the end of the stream, None if there are none yet.
+
+        This runs for every streamed event, so it calls as few functions as it can.
+        """
+        if self.sock is None:
+            return None, 0
         try:
-            return self._loop.receive(self.sock, self.readable_since_ns) if self.sock else (None, 0)
+            data, stamps, _, _ = self.sock.recvmsg(READ_BYTES, 64)
         except BlockingIOError:
             return None, 0
+        loop = self._loop
+        now = monotonic_ns() - loop.origin_ns
+        if not stamps:
+            return data, now
+        seconds, nanoseconds = UNPACK_TIMESPEC(stamps[0][2])
+        arrived = seconds * 1_000_000_000 + nanoseconds - loop.wall_offset_ns
+        loop.reads += 1
+        if now - arrived > loop.notable_lag_ns:  # Time spent waiting for a slow reader doesn't count as our lag.
+            loop.note_lag(now - max(arrived, self.readable_since_ns))
+        return data, arrived if arrived < now else now
 
     def send(self, data: bytes = b"") -> None:
-        data = self.unsent + data
-        if self.sock and data:
+        if self.unsent:
+            data = self.unsent + data
+        if data and self.sock is not None:
             try:
-                data = data[self.sock.send(data) :]
+                sent = self.sock.send(data)
+                data = b"" if sent == len(data) else data[sent:]
             except BlockingIOError:
                 pass
             except OSError:

@@ -224,10 +224,11 @@ class Link:
                 if client.ended and client.sock and client.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
                     client.broken = True
                 if self._recording and not client.broken:
-                    self.context.journal.write(frames.REPLY, self.leg, arrived, data)
-                    self._exchange_bytes += len(data)
-                    if self._saw_generation and self._exchange_bytes > self.context.tally.largest_exchange_bytes:
-                        self.context.tally.largest_exchange_bytes = self._exchange_bytes
+                    context = self.context
+                    context.journal.write(frames.REPLY, self.leg, arrived, data)
+                    self._exchange_bytes = size = self._exchange_bytes + len(data)
+                    if size > context.tally.largest_exchange_bytes and self._saw_generation:
+                        context.tally.largest_exchange_bytes = size
                 if events == EVENT_READ and not (client.unsent or client.broken or server.unsent):
                     return None  # the path of nearly every streamed event
             elif data is not None:

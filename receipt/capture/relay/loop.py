@@ -1,11 +1,10 @@
-"""The relay's event loop: sockets, timers, name look-ups, and the arrival time of each read."""
+"""The relay's event loop: sockets, timers, name look-ups, and the clock by which reads are timed."""
 
 import errno
 import heapq
 import itertools
 import select
 import socket
-import struct
 import sys
 import threading
 import time
@@ -18,11 +17,11 @@ from receipt.capture.addresses import Destination
 
 READ_BYTES = 1 << 16
 EVENT_READ, EVENT_WRITE = select.POLLIN, select.POLLOUT  # epoll's are the same
+EITHER_EVENT = EVENT_READ | EVENT_WRITE
 # The `selectors` module would add about a tenth to the work that we do for each event.
 POLLER, UNITS_PER_S = (select.epoll, 1) if hasattr(select, "epoll") else (select.poll, 1000)
 KERNEL_STAMPS = sys.platform == "linux"
 SO_TIMESTAMPNS = 35  # Linux; the socket module doesn't name it
-TIMESPEC = struct.Struct("@ll")
 LATE_NS = 25_000_000
 
 Result = TypeVar("Result")
@@ -45,7 +44,7 @@ def listen(port: int = 0, family: int = socket.AF_INET) -> socket.socket:
 
 class Loop:
     def __init__(self, origin_ns: int) -> None:
-        self._origin_ns = origin_ns
+        self.origin_ns = origin_ns
         self._poller = POLLER()
         self._watched: dict[int, tuple[int, Handler]] = {}
         self._forgotten: set[int] = set()
@@ -55,31 +54,23 @@ class Loop:
         self._wake, self._waker = socket.socketpair()
         self.watch(self._wake, EVENT_READ, self._run_from_threads)
         self.reads = self.late_reads = self.max_lag_ns = 0
+        self.notable_lag_ns = 0  # A shorter wait is neither late nor the longest yet.
         self.sync_clocks()
 
     def now(self) -> int:
-        return time.monotonic_ns() - self._origin_ns
+        return time.monotonic_ns() - self.origin_ns
 
     def sync_clocks(self) -> None:
         """The kernel stamps reads with wall-clock time. Measure its offset from our clock, best of three readings."""
         readings = [(self.now(), time.time_ns(), self.now()) for _ in range(3)]
         before, wall, after = min(readings, key=lambda reading: reading[2] - reading[0])
-        self._wall_offset_ns = wall - (before + after) // 2
+        self.wall_offset_ns = wall - (before + after) // 2
 
-    def receive(self, sock: socket.socket, readable_since_ns: int) -> tuple[bytes, int]:
-        """One read and when it arrived. Time spent waiting for a slow reader doesn't count as our lag."""
-        data, stamps, _, _ = sock.recvmsg(READ_BYTES, 64)
-        now = time.monotonic_ns() - self._origin_ns
-        if not stamps:
-            return data, now
-        seconds, nanoseconds = TIMESPEC.unpack(stamps[0][2])
-        arrived = min(seconds * 1_000_000_000 + nanoseconds - self._wall_offset_ns, now)
-        lag = now - max(arrived, readable_since_ns)
-        self.reads += 1
-        self.late_reads += lag > LATE_NS
-        if lag > self.max_lag_ns:
-            self.max_lag_ns = lag
-        return data, arrived
+    def note_lag(self, lag_ns: int) -> None:
+        """A read waited this long for us."""
+        self.late_reads += lag_ns > LATE_NS
+        self.max_lag_ns = max(self.max_lag_ns, lag_ns)
+        self.notable_lag_ns = min(self.max_lag_ns, LATE_NS)
 
     def watch(self, file: Any, events: int, handler: Handler | None = None) -> None:
         """Call `handler` for these events from now on; for no events, forget the file."""
@@ -96,15 +87,15 @@ class Loop:
 
     def turn(self, longest_s: float) -> bool:
         """Handle what is ready, and say whether anything was."""
-        timers, forgotten = self._timers, self._forgotten
+        timers, forgotten, watched = self._timers, self._forgotten, self._watched
         wait_s = timers[0][0] - time.monotonic() if timers else longest_s
         ready = self._poller.poll((0 if wait_s < 0 else wait_s if wait_s < longest_s else longest_s) * UNITS_PER_S)
         forgotten.clear()
         polled_s = time.monotonic()  # timers that fall due later wait for the next turn, so events come first
         for descriptor, events in ready:
             if descriptor not in forgotten:  # its number may already be another socket's
-                wanted, handler = self._watched[descriptor]
-                handler(events if events <= EVENT_READ | EVENT_WRITE else wanted)  # an error shows in the next call
+                wanted, handler = watched[descriptor]
+                handler(events if events <= EITHER_EVENT else wanted)  # an error shows in the next call
         while timers and timers[0][0] <= polled_s:
             heapq.heappop(timers)[2]()
         return bool(ready)
