@@ -45,7 +45,7 @@ def _needs_count(case: Case, reference: Generation) -> bool:
 def _promises_cold_start(case: Case, flush: Flushed) -> bool:
     """A flush clears only the engine's own memory, unless it asks for more."""
     has_more = flush.server is not None and case.run.servers[flush.server].has_other_tier
-    return flush.succeeded and flush.route.whole and (flush.every_tier or not has_more)
+    return flush.route.whole and (flush.every_tier or not has_more)
 
 
 def _crossings(case: Case) -> Iterator[Reason]:

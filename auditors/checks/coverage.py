@@ -38,7 +38,7 @@ def check(case: Case) -> Iterator[Reason]:
     for mode in unproven:
         subject = f"The mode {mode} has no" if mode else "There is no"
         yield inconclusive(f"{subject} cache hit that was compared with a reference. {_why(case, by_mode[mode])}")
-    if hits and len(compared) / len(hits) < policy.compared_share and not (unproven and not compared):
+    if compared and len(compared) / len(hits) < policy.compared_share:
         cause = f"Only {len(compared):,} of {counted(len(hits), 'cache hit')} were compared,"
         cause += f" and a pass needs {policy.compared_share:.0%}."
         rest = [hit for hit in hits if hit not in compared]

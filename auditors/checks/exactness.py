@@ -110,7 +110,7 @@ def _uncompared_differences(case: Case) -> Iterator[Reason]:
         cause = f"The client dropped {named(astray)}, whose text already differed from the reference."
         yield warning(f"{cause} Let the reply finish, so that it can be compared.", astray)
     unanchored = [group.members for group in case.pairs.groups if group.comparable and not group.references]
-    repeats = ([g for g in members if g.complete and g.labels.role == "candidate"] for members in unanchored)
+    repeats = ([g for g in members if g.complete] for members in unanchored)
     if varying := [g for members in repeats if _vary(members) and not _inherited(case, members) for g in members]:
         cause = f"Repeats of one request differ, and there is no cold reference to judge them by: {named(varying)}."
         level = warning if all(generation.labels.is_warm_up for generation in varying) else inconclusive

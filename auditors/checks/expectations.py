@@ -22,7 +22,7 @@ def check(case: Case) -> Iterator[Reason]:
 def _misses(case: Case, wanted: dict[str, str | None], owners: dict[str, list[Generation]]) -> Iterator[Reason]:
     def lacks(generation: Generation) -> bool:
         expected = generation.asked.expected or wanted.get(generation.asked.key)  # a reference may lack the header
-        return bool(expected) and not generation.answer.holds(expected or "")
+        return not generation.answer.holds(expected or "")
 
     def stands_alone(generation: Generation) -> bool:
         return set(case.pairs.group_of[generation.id].good_references) <= {generation}

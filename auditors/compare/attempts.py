@@ -30,7 +30,7 @@ def unanswered(group: Group, is_hit: Callable[[Generation], bool]) -> Iterator[G
             reach = math.inf if is_hit(g) or g.labels.role == "reference" else g.id
             until[g.labels.mode] = max(until.get(g.labels.mode, 0), reach)
     for g in group.members:
-        if not g.complete and g.id > until.get(g.labels.mode, 0) and (not g.dropped or group.good_references):
+        if g.id > until.get(g.labels.mode, 0) and (not g.dropped or group.good_references):
             yield g
 
 

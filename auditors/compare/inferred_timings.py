@@ -42,7 +42,7 @@ def timed_against(run: Run, named: str | None) -> str:
     taken. Otherwise the question is what the cache gains, so the reference is.
     """
     modes = list(dict.fromkeys(run.inferred.values()))
-    if named is not None and named in (mode.name for mode in modes):
+    if named and named in (mode.name for mode in modes):
         return named
     candidates = [mode for mode in modes if not mode.is_reference]
     references = [mode for mode in modes if mode.is_reference]

@@ -105,7 +105,7 @@ def _group(
 def _references(answers: list[Generation]) -> list[Generation]:
     """Replies of a reference mode, and cold ones from another bundle. Failing those, replies measured cold."""
     declared = [g for g in answers if (g.cached.tokens == 0 if g.foreign else g.labels.role == "reference")]
-    return declared or [g for g in answers if g.cached.tokens == 0 and not g.foreign] or _first_step(answers)
+    return declared or [g for g in answers if g.cached.tokens == 0] or _first_step(answers)
 
 
 def _first_step(answers: list[Generation]) -> list[Generation]:

@@ -71,7 +71,7 @@ class Timing:
 def cached_share(generations: Iterable[Generation]) -> float | None:
     """The cached part of these prompts taken together, or None if any one's count is unknown."""
     complete = [generation for generation in generations if generation.complete]
-    if not complete or any(generation.cached.share is None for generation in complete):
+    if any(generation.cached.share is None for generation in complete):
         return None
     prompts = sum(g.cached.prompt_tokens or 0 for g in complete)
     return sum(g.cached.tokens or 0 for g in complete) / prompts if prompts else None
@@ -148,15 +148,13 @@ def summarise(trials: list[Trial], baseline: str | None) -> list[Timing]:
         if trial.timed and not trial.workload.startswith("_"):
             cells[trial.workload][trial.mode].append(trial)
     by_role = grouped(trials, lambda trial: trial.generations[0].labels.role)
-    baseline = baseline or next((trial.mode for trial in by_role["baseline"] or by_role["reference"] or trials), None)
+    baseline = baseline or next((trial.mode for trial in by_role["baseline"] or by_role["reference"] or trials), "")
     timings = []
     untimed = Counter((trial.workload, trial.mode) for trial in trials if not trial.timed)
     for workload, modes in cells.items():
         rows = {mode: replace(_timing(cell), untimed=untimed[workload, mode]) for mode, cell in modes.items()}
         work = {mode: {g.asked.key for trial in cell for g in trial.generations} for mode, cell in modes.items()}
         for mode, timing in rows.items():
-            compared = baseline is not None and baseline in rows and mode != baseline
-            timings.append(
-                _against(timing, rows[baseline], work[mode] == work[baseline]) if compared and baseline else timing
-            )
+            compared = baseline in rows and mode != baseline
+            timings.append(_against(timing, rows[baseline], work[mode] == work[baseline]) if compared else timing)
     return timings

@@ -5,7 +5,7 @@ from tests.auditors.test_baseline_noise import box
 from tests.auditors.test_exactness import LEVEL, TIPPED
 from tests.drafts import ANSWER, PROMPT, Draft, delta, scored, sse, whole
 from tests.reported import OFF, line, reporting
-from tests.sides import Sides, cold_then_warm
+from tests.sides import Sides, cold_then_warm, faults
 
 ABOUT = {"baseline", "expectations"}
 SAMPLED = {"temperature": 1}
@@ -350,3 +350,16 @@ def test_the_same_holds_for_a_reference_from_another_bundle(binary, verdict):
 
 def test_a_flaw_that_the_baseline_shares_is_said_to_be_shared(reads):
     reads(against(send(warm(), expect="zebra"), send(warm(), expect="zebra")), "pass")
+
+
+def test_replies_with_different_cached_counts_are_not_expected_to_agree(reads):
+    reads(against(send(warm(), whole(WRONG, 600)), send(warm(), warm())), "pass")
+
+
+def test_a_bundle_of_references_does_not_speak_for_the_runs_own():
+    draft, other = Draft().mark("base", "baseline"), Draft().server()
+    cold_then_warm(draft)
+    send(whole(WRONG))(draft.server(binary="d").off())
+    send(whole(WRONG), warm(WRONG))(draft.server(binary="d").on())
+    other.ask(prompt="Another")
+    assert "fail:baseline" in faults(draft.audit(references=other.write()))

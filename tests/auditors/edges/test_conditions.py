@@ -68,7 +68,14 @@ def test_requests_in_flight(before, after, condition):
     [
         ({"prompt": PROMPT + "And who lives there now?"}, {Condition.BRANCH}),
         ({"prompt": "Something else. " * 20}, set()),
-        ({"fields": {"messages": [*turns("user")["messages"], *[{"role": "assistant"}] * 2]}}, {Condition.FOLLOW_UP}),
+        (
+            {
+                "fields": {
+                    "messages": [*turns("user")["messages"], *[{"role": "assistant", "content": "Yes. " * 9}] * 2]
+                }
+            },
+            {Condition.FOLLOW_UP},
+        ),
     ],
 )
 def test_a_prompt_that_grows_from_another(later, conditions):

@@ -63,13 +63,6 @@ def test_a_reference_that_ran_in_a_crowd_makes_the_pair_concurrent():
     assert experiment.audit().case.noise.distances.pairs[0].concurrent
 
 
-def test_a_control_that_parts_from_its_reference_has_no_swing():
-    experiment = Ruled()
-    experiment.send(experiment.prompt(0), [SURE, [(A, -0.5), (B, -1.0)]])
-    experiment.send(experiment.prompt(0), [[(B, -0.5), (A, -1.0)]], [7])
-    assert not experiment.audit().case.noise.distances.controls[0].logprobs_explain
-
-
 TAKES_A, TAKES_B = [(A, -0.5), (B, -0.75)], [(B, -0.5), (A, -0.625)]
 FORBIDDEN = (C, -0.25)  # the likeliest token, which a grammar may forbid
 
@@ -107,3 +100,50 @@ def test_either_side_may_end_at_a_near_tie_but_only_by_itself(ended, finish, exp
 @pytest.mark.parametrize("hit", [{"extra_tokens": 1}, {"text": " w7 w2 and more"}], ids=["prompt", "unscored text"])
 def test_a_tie_explains_nothing_beside_another_difference(hit):
     assert not distance([SURE, TAKES_A], [SURE, TAKES_B], **hit).logprobs_explain
+
+
+def replace_in_last_reply(experiment, old, new):
+    response = experiment.draft.exchanges[-1]["response"]
+    response["body"] = response["body"].replace(old, new)
+    response["read_bytes"] = [len(response["body"])]
+
+
+def test_a_late_rival_may_have_the_id_zero():
+    experiment = Ruled().more(1, None, canary=None)
+    for cached, last in ((0, [(A, -0.125), (B, -3.0)]), (119, TAKES_B)):
+        experiment.send(experiment.prompt(50), [SURE] * 16 + [last], cached=cached)
+        replace_in_last_reply(experiment, '"id": 2,', '"id": 0,')
+    assert experiment.audit().case.noise.distances.pairs[0].largest == pytest.approx(3 / math.sqrt(2))
+
+
+def test_the_likeliest_way_to_end_is_the_rival():
+    experiment = Ruled().more(1, None, canary=None)
+    experiment.send(experiment.prompt(50), [SURE, [(A, -0.5), (END, -0.75), (D, -4.0)]])
+    replace_in_last_reply(experiment, '" w4"', '"</s>"')
+    experiment.hit(50, steps=[SURE], finish="stop")
+    assert experiment.audit().case.noise.distances.pairs[0].largest == pytest.approx(0.25 / math.sqrt(2))
+
+
+def controlled(reference, control, moved):
+    experiment = Ruled()
+    experiment.send(experiment.prompt(0), reference)
+    experiment.send(experiment.prompt(0), control, [7] * moved)
+    return experiment.audit().case.noise.distances.controls
+
+
+@pytest.mark.parametrize(("moved", "positions"), [(8, 8), (9, 15)])
+def test_a_control_that_begins_late_is_measured_to_its_end(moved, positions):
+    [found] = controlled([SURE] * 24, [SURE] * (23 - moved) + shifted([SURE], 0.5), moved)
+    assert (found.positions, found.largest) == (positions, 0.5)
+
+
+def test_a_control_with_nothing_to_measure_is_left_out():
+    assert controlled([SURE] * 3, [[(A, -0.5)], SURE], 1) == []
+
+
+def test_a_batched_control_has_no_swing():
+    experiment = Ruled().more(1, None)
+    experiment.send(experiment.prompt(50), [TAKES_A])
+    experiment.send(experiment.prompt(50), [TAKES_B], start=(start := experiment.draft.tick(1)))
+    experiment.reference(51, start=start)
+    assert [control.logprobs_explain for control in experiment.audit().case.noise.distances.controls] == [False]

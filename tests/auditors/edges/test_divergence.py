@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.auditors.test_exactness import LEVEL, TIPPED, TOLERANCE
@@ -22,6 +24,10 @@ def numbered(*steps):
         rows = [{"id": n, "token": text, "logprob": value} for n, value in {number: logprob, **rivals}.items()]
         content.append(rows[0] | {"top_logprobs": rows})
     return whole("".join(step[1] for step in steps), completion=len(steps), choice={"logprobs": {"content": content}})
+
+
+def respelled(reply, old, new):
+    return json.loads(json.dumps(reply).replace(old, new))
 
 
 def with_second_choice(reply, text):
@@ -51,6 +57,14 @@ PARTINGS = {
     "tokens with IDs on one side": (
         numbered((1, "a", -0.5, {}), (2, "b", -0.5, {})),
         scored(("a", -0.5, {}), ("c", -0.5, {"b": -1})),
+    ),
+    "two tokens of one spelling, after another": (
+        numbered((5, "x", -0.5, {6: -2.0}), (1, "a", -0.5, {2: -0.75})),
+        numbered((5, "x", -0.5, {6: -2.0}), (2, "a", -0.5, {1: -1.0})),
+    ),
+    "a rival that only one side knows by its ID": (
+        respelled(numbered((1, "a", -0.5, {2: -0.75})), '2, "token": "a"', '2, "token": "b"'),
+        scored(("b", -0.5, {"a": -1.0})),
     ),
     "a margin on one side": (scored(("a", -0.5, {})), scored(("b", -0.5, {"a": -0.75}))),
     "rivals that are not listed": (scored(("a", -0.5, {"x": -1.0, "y": -2.0})), scored(("b", -0.5, {"x": -0.75}))),

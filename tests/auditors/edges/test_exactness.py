@@ -93,7 +93,10 @@ VARYING = {
         [{"reply": whole(cached=3), "labels": WARM_UP}, {"reply": whole(WRONG, 3)}],
         "inconclusive",
     ),
-    "a reply and an error": ([{"reply": whole(cached=3)}, {"reply": whole(WRONG, 3, finish="abort")}], "pass"),
+    "a reply and an error": (
+        [{"reply": whole(cached=3)}, {"reply": whole(WRONG, 3, completion=3, finish="abort")}],
+        "pass",
+    ),
 }
 
 

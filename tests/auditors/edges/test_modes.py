@@ -34,11 +34,16 @@ def test_cache_off_servers_that_differ_in_rounding_still_decide():
     assert [draft.audit(policy).verdict for policy in (None, BIT_EQUAL)] == ["fail", "inconclusive"]
 
 
-def test_another_bundles_reference_does_not_decide_for_being_a_reference():
-    draft, other = unlabelled("s --min 1", "s --min 2"), Draft()
+def test_another_bundles_server_is_not_taken_for_the_cache_off_one_of_the_same_number():
+    draft, other = unlabelled(OFF, "llama-server"), Draft()
     for text in ("One.", "Two."):
-        start(other, OFF).off().ask(whole(text))
+        start(other, "llama-server").ask(whole(text))
     assert not draft.audit(references=other.write()).case.pairs.compared
+
+
+def test_two_modes_that_the_policy_gives_one_name_are_timed_as_one():
+    audit = unlabelled("s --min 1", "s --min 2").audit("[modes]\n'min=1' = 'on'\n'min=2' = 'on'")
+    assert [(timing.mode, timing.trials) for timing in audit.case.timings] == [("on", 4)]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +62,11 @@ def test_what_inferred_modes_are_timed_against(servers, named, against):
 
 @pytest.mark.parametrize(
     ("labels", "workloads"),
-    [({}, {"(each request)", "(under 256 tokens)", "(256 to 511 tokens)"}), ({"Workload": "w"}, {"w"})],
+    [
+        ({}, {"(each request)", "(under 256 tokens)", "(256 to 511 tokens)"}),
+        ({"Workload": "w"}, {"w"}),
+        ({"Workload": "w", "Trace": "t"}, {"w", "t"}),
+    ],
 )
 def test_lengths_are_timed_apart_only_if_the_suite_named_no_workload(labels, workloads):
     draft = Draft()

@@ -173,7 +173,6 @@ def test_a_short_hit_has_a_wider_interval(reads):
 
 def test_against_a_baseline_only_our_own_exchange_is_named(reads):
     old, new = Ruled().more(), one_more(Ruled().more(), 0)
-    old.hit(0, 0)
     for experiment, times in ((old, 0), (new, 8)):
         experiment.hit(50, times)
     reads(new.draft.audit(baseline=old.draft.write()), "fail")
@@ -214,7 +213,7 @@ EVIDENCE = {
     "three canaries": (lambda: Ruled().more(3).more(5, canary=None), "inconclusive"),
     "four canaries": (lambda: Ruled().more(4).more(4, canary=None), "pass"),
     "canaries of another build": (lambda: on_another_build(Ruled().more(canary=None)).more(hit=None), "inconclusive"),
-    "canaries with no control": (lambda: Ruled().more().more(4, None, None, 4, length=999), "pass"),
+    "canaries with no control": (lambda: Ruled().more().more(4, 0, None, 4, length=999), "inconclusive"),
     "canaries a little shorter": (lambda: Ruled().more(canary=None, length=215).more(4, None), "pass"),
     "canaries much shorter": (lambda: Ruled().more(canary=2, length=240).more(9, None, canary=9), "pass"),
     "canaries where the noise is larger": (canaries_in_a_noisier_length, "inconclusive"),
@@ -262,7 +261,7 @@ def with_bare_hit(experiment, nats, **options):
 
 
 def refused_controls(experiment):
-    experiment.control(0, cached=100)
+    experiment.control(0, moved=2, cached=100)
     return experiment
 
 
@@ -332,3 +331,46 @@ def test_against_a_baseline_the_baselines_canaries_are_the_ones_to_catch(reads):
 def test_wild_controls_are_reported_where_the_baseline_has_none(reads):
     old, new = Ruled().more(2, 0, None, None), Ruled().more(2, 0, 9)
     reads(new.draft.audit(baseline=old.draft.write()), "pass")
+
+
+def test_a_reply_with_no_control_like_it_has_no_multiple():
+    case = Ruled().more(1).more(1, 1, None, None, 999).audit().case
+    assert [case.noise.noise.times_noise(pair) for pair in case.noise.distances.pairs] == [pytest.approx(1), None]
+
+
+def beside_baseline(base, new):
+    """Both sides have controls. `base` and `new` are their hits on one more prompt, as steps."""
+    old, own = Ruled().more(), Ruled()
+    own.draft.tick()  # so that the two aren't one recording
+    own.more()
+    for experiment, replies in ((old, base), (own, new)):
+        for steps in replies:
+            experiment.hit(50, steps=steps)
+    return old, own
+
+
+def against(old, own):
+    return own.draft.audit(baseline=old.draft.write())
+
+
+TAKES_A, TAKES_B = [[(1, -0.5), (2, -0.625)]], [[(2, -0.5), (1, -0.625)]]
+
+
+def test_against_a_baseline_a_reply_that_differs_and_moved_too_far_gets_both_findings(reads):
+    old, own = beside_baseline([TAKES_A, TAKES_B], [[[(3, -0.5), (1, -9.0)]]])
+    reads(audit := against(old, own), "fail")
+    assert audit.case.against.counts.different == 1
+
+
+def test_controls_settle_which_of_the_baselines_replies_may_become_more_frequent():
+    old, own = beside_baseline([TAKES_A, TAKES_B], [TAKES_A, TAKES_A])
+    assert against(old, own).verdict == "pass"
+
+
+@pytest.mark.parametrize(("nats", "inherited"), [(0, 1), (0.05, 0)])
+def test_a_measured_divergence_is_inherited_only_with_the_same_logprobs(nats, inherited):
+    wrong = [[(3, -0.5), (1, -9.0)]]
+    old, own = beside_baseline([wrong], [shifted(wrong, nats)])
+    for experiment in (old, own):
+        experiment.send(experiment.prompt(50), TAKES_A)
+    assert against(old, own).counts["inherited"] == inherited

@@ -59,7 +59,7 @@ def test_only_the_crash_of_a_judged_server_is_a_warning(reads):
 
 
 def test_a_log_is_searched_only_for_faults_that_its_engine_is_known_to_write(reads):
-    draft = Draft().pair()
+    draft = Draft("simulator").pair()
     draft.log("Scheduler hit an exception\n")
     draft.server("SGLang").mark("broken", "negative_control").ask(whole("Wrong.", 999))
     draft.log("Scheduler hit an exception\n", "logs/broken.log")

@@ -65,6 +65,7 @@ def test_a_ratio_right_at_the_limit_is_within_it():
 def test_the_next_trial_is_the_first_that_is_asked_for():
     # With 5 trials the interval's half is 2.776 * 0.1 / sqrt(5) = 0.124, and the room is log(1.2 / 1.05) = 0.134.
     assert Speed("w", None, 4, 1.05, 0.1, 0.025, True).trials_needed(1.2) == 5
+    assert Speed("w", None, 4, 1.19, 0.01, 0.025, True).trials_needed(1.2) == 5
 
 
 @pytest.mark.parametrize(("good", "trials", "result"), [(9, 9, "within"), (8, 8, "unknown")])
@@ -82,8 +83,8 @@ def test_half_of_each_sides_trials_need_a_partner(longer, trials, result):
 
 
 def test_a_time_of_zero_is_not_divided_by():
-    old, new = (reporting(*(line(cached_tokens=0, wall_s=wall) for wall in (1, 1, 1, 0)), line(seed=n)) for n in (1, 2))
-    assert speeds(new.audit(GATE, baseline=old.write()))[0]["ratio"] is None
+    old, new = (reporting(*(line(cached_tokens=0, wall_s=each) for each in (*[wall] * 4, 0))) for wall in (1, 2))
+    assert speeds(new.audit(baseline=old.write()))[0]["ratio"] == pytest.approx(2)
 
 
 def test_requests_outside_any_workload_are_not_timed_beside_workloads():

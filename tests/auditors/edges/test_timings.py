@@ -1,6 +1,7 @@
 import pytest
 
 from receipt.auditors import first_token_times
+from receipt.auditors.compare.timings import cached_share
 from tests.auditors.test_timings import timed
 from tests.drafts import Draft, delta, sse, usage, whole
 from tests.reported import as_lines, line, reporting, with_lines
@@ -153,3 +154,7 @@ def test_nor_from_a_reference_of_another_bundle():
     warm.ask(streamed(), **STREAM)
     cold.ask(streamed(cached=0), **STREAM)
     assert first_tokens(warm, references=cold.write()) == []
+
+
+def test_no_reply_gives_no_cached_share():
+    assert cached_share([]) is None
