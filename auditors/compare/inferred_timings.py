@@ -46,4 +46,4 @@ def timed_against(run: Run, named: str | None) -> str:
         return named
     candidates = [mode for mode in modes if not mode.is_reference]
     references = [mode for mode in modes if mode.is_reference]
-    return (candidates if len(candidates) > 1 else references or candidates)[0].name
+    return (candidates if len(candidates) > 1 else references)[0].name

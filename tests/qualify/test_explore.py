@@ -7,11 +7,13 @@ import pytest
 
 from receipt.auditors import Condition
 from receipt.probes.client import Client
+from receipt.qualify import explore, noise_scale
 from receipt.qualify.look import Cold, Look, NoVerdict
 from receipt.qualify.pace import Pace
 from receipt.qualify.recorded import starting_requests
+from receipt.qualify.scenes import Scene
 from receipt.qualify.settings import Settings
-from receipt.qualify.writer import Writer
+from receipt.qualify.writer import Kind, Writer
 from receipt.report.exploration import reached
 from receipt.schemas.engines import engines
 from tests.drafts import Draft, found
@@ -96,11 +98,31 @@ def test_it_starts_from_recorded_requests(tmp_path):
 
 @pytest.mark.slow
 def test_a_noisy_server_gets_controls_and_passes_while_a_stale_block_fails():
-    # At a noise of 1 the canaries lie just above the least that the test can catch, so the timing of threads decides
-    # between pass and inconclusive. The healthy server has less noise, which leaves one right verdict.
-    healthy, stale = Qualified("--noise", 0.7), Qualified("--noise", 1, *faulty("stale-block"))
+    healthy, stale = Qualified("--noise", 1), Qualified("--noise", 1, *faulty("stale-block"))
     assert (healthy.audit.verdict, stale.audit.verdict) == ("pass", "fail")
     assert healthy.audit.counts["within_noise"] > 0
+
+
+def measured(run, kind):
+    return getattr(run.audit.case.noise.distances, kind)
+
+
+def test_on_a_noisy_server_each_adapter_gets_controls_of_its_own(monkeypatch):
+    monkeypatch.setattr(explore, "CORE", [Scene("twins", Kind.ADAPTER)])
+    monkeypatch.setattr(noise_scale, "SHARE_OF_TIME", 0)
+    run = Qualified("--noise", 1, *SMALL)
+    of_hits, of_controls = (
+        {found.generation.asked.model for found in measured(run, kind)} for kind in ("pairs", "controls")
+    )
+    assert (len(of_hits) > 1, of_hits - of_controls) == (True, set())
+
+
+@pytest.mark.parametrize(("noise", "canaries"), [(0.3, 4), (3, 8)])
+def test_weak_canaries_are_followed_by_more_but_not_without_end(monkeypatch, noise, canaries):
+    monkeypatch.setattr(explore, "CORE", [Scene("repeat")] * 4)
+    monkeypatch.setattr(noise_scale, "SHARE_OF_TIME", 0)
+    run = Qualified("--noise", noise, *SMALL)
+    assert (canaries <= len(measured(run, "canaries")) < canaries + 4, run.audit.verdict == "pass") == (True, noise < 1)
 
 
 def test_a_server_that_seems_too_slow_is_still_tried_with_a_prompt_longer_than_its_block():

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -11,9 +12,9 @@ from receipt.probes.operations import Label, Request
 from receipt.qualify.settings import Settings
 from receipt.qualify.shrink.reproducer import for_round
 from receipt.qualify.shrink.script import write_script
-from receipt.qualify.shrink.search import fewer_steps, shorter_steps
+from receipt.qualify.shrink.search import fewer_references, fewer_steps, one_at_a_time, shorter_steps
 from receipt.qualify.shrink.shrinking import NotReproduced, Shrinker
-from receipt.qualify.shrink.steps import Step
+from receipt.qualify.shrink.steps import Step, overlap
 from receipt.qualify.shrink.trial import waits_for
 from tests.drafts import PROMPT, Draft, whole
 from tests.qualify.rehearsed import Qualified, faulty, target_of
@@ -62,6 +63,27 @@ def test_texts_shrink_alike_in_every_request_and_keep_what_the_fault_needs():
 def test_steps_that_overlapped_are_sent_together():
     steps = [step(1, end_s=10), step(2, end_s=2.5), step(3, end_s=11), step(12)]
     assert list(waits_for(steps)) == [[], [], [1], [0, 2]]
+
+
+def test_steps_in_turn_keep_the_order_in_which_they_ended():
+    steps = [step(1, end_s=10), step(2, end_s=2.5), step(12)]
+    in_turn = one_at_a_time(steps)
+    assert ([step.exchange for step in in_turn], overlap(steps), overlap(in_turn)) == ([2, 1, 12], True, False)
+
+
+def test_only_the_reference_that_is_needed_stays():
+    steps = [replace(step(number), cold=number >= 20) for number in range(40)]
+    left = fewer_references(steps, lambda trial: steps[33] in trial)
+    assert left == [*steps[:20], steps[33]]
+
+
+def test_a_failure_that_needs_no_concurrency_loses_it():
+    draft = two_servers(others=0)
+    draft.exchanges[-1]["start_s"] = draft.exchanges[-2]["start_s"] + 0.05
+    draft.exchanges[-1]["end_s"] += 1
+    draft.tick(2)
+    shrunk, _ = shrink(draft, *faulty("stale-block"), "--without", "switch")
+    assert not overlap(shrunk.steps)
 
 
 def test_a_round_keeps_shared_openings_shared_and_shares_none_with_another_round():

@@ -12,7 +12,7 @@ from receipt.qualify.shrink.shrinking import NotReproduced
 from tests.qualify.rehearsed import PROMISES, Qualified, faulty
 from tests.simulated import FAULTS
 
-SHRINK_S = 120
+SHRINK_S = 300  # as `receipt shrink` has by default
 SHRINK_DELAY = ("--decode-ms", 2)  # so that requests which are sent together overlap, as they do on a real engine
 
 

@@ -15,8 +15,9 @@ Fails = Callable[[list[Step]], bool]
 
 
 def one_at_a_time(steps: list[Step]) -> list[Step]:
-    """The same steps, each waiting for the one before it."""
-    return [replace(step, start_s=at, end_s=at, delay_s=0.0) for at, step in enumerate(steps)]
+    """The same steps, each waiting for the one before it. They go in the order in which the server finished them."""
+    in_order = sorted(steps, key=lambda step: step.end_s)
+    return [replace(step, start_s=at, end_s=at, delay_s=0.0) for at, step in enumerate(in_order)]
 
 
 def fewer_references(steps: list[Step], fails: Fails) -> list[Step]:

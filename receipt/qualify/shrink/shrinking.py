@@ -28,6 +28,7 @@ NOT_IN_TRAFFIC = ("run", "pins", "observations")
 MOST_FINDINGS = 3  # that are tried in turn, in case the first doesn't come back
 ROUNDS = (1, 4, 16)  # Every guess gets one round before any gets more.
 CONFIRMATIONS = 2
+MOST_GROWTH = 4  # A case without concurrency is worth starting from even if it is this many times as large.
 CONCURRENT_ROUNDS, MOST_ROUNDS = 8, 24
 
 
@@ -159,10 +160,11 @@ class Shrinker:
         return "It may be rare, or need another build, model or setting. `receipt replay` sends the whole run again."
 
     def _search(self, case: Case, leads: list[set[int]]) -> None:
-        if not (steps := self._reproduce(case, leads)):
+        guesses = [guess for culprits in leads for guess in self._guesses(case, culprits)]
+        if not (steps := self._reproduce(guesses)):
             return
         self._say(f"the failure came back with {counted(len(steps), 'request')}. Cutting them down.")
-        if overlap(steps := self._without_overlap(steps)):
+        if overlap(steps := self._without_overlap(steps, guesses)):
             # Any one of the requests that run together may be struck, so the last cuts need more rounds to show it.
             steps = fewer_steps(steps, self._fails)
             self._rounds = max(self._rounds, CONCURRENT_ROUNDS)
@@ -172,11 +174,13 @@ class Shrinker:
         self._say(f"{counted(len(steps), 'request')} left. Shortening them.")
         shorter_steps(steps, self._fails)
 
-    def _without_overlap(self, steps: list[Step]) -> list[Step]:
+    def _without_overlap(self, steps: list[Step], guesses: list[list[Step]]) -> list[Step]:
         """If the failure needs no concurrency, every trial goes the same way, and the reproducer is simpler too."""
-        if overlap(steps) and self._fails(in_turn := one_at_a_time(steps)):
-            self._is_dependable(in_turn, 1)  # it may need fewer rounds now
-            return in_turn
+        larger = sorted((guess for guess in guesses if len(steps) < len(guess) <= MOST_GROWTH * len(steps)), key=len)
+        for guess in [steps, *larger[:2]] if overlap(steps) else ():
+            if self._fails(in_turn := one_at_a_time(guess)):
+                self._is_dependable(in_turn, 1)  # it may need fewer rounds now
+                return in_turn
         return steps
 
     def _guesses(self, case: Case, culprits: set[int]) -> Iterator[list[Step]]:
@@ -194,8 +198,7 @@ class Shrinker:
                 steps = [replace(s, request=s.request and s.request.changed(model=self._settings.model)) for s in steps]
             yield from first_guesses(steps, culprits, relatives)
 
-    def _reproduce(self, case: Case, leads: list[set[int]]) -> list[Step] | None:
-        guesses = [guess for culprits in leads for guess in self._guesses(case, culprits)]
+    def _reproduce(self, guesses: list[list[Step]]) -> list[Step] | None:
         # Several rounds of a small guess cost less than one round of a large one.
         tries = sorted(((guess, rounds) for guess in guesses for rounds in ROUNDS), key=lambda t: len(t[0]) * t[1])
         for steps, most in tries:

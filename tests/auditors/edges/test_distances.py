@@ -4,6 +4,7 @@ import pytest
 
 from receipt.auditors.compare.distances import position_distance
 from tests.auditors.edges.ruled import Ruled, shifted
+from tests.auditors.test_noise import swapped, with_tie
 
 A, B, C, D, END = 1, 2, 3, 4, 0
 SURE = [(7, -0.5), (8, -1.5)]
@@ -143,7 +144,7 @@ def test_a_control_with_nothing_to_measure_is_left_out():
 
 def test_a_batched_control_has_no_swing():
     experiment = Ruled().more(1, None)
-    experiment.send(experiment.prompt(50), [TAKES_A])
-    experiment.send(experiment.prompt(50), [TAKES_B], start=(start := experiment.draft.tick(1)))
+    steps = swapped(with_tie(experiment, 50, 2), 2)
+    experiment.send(experiment.prompt(50), steps, start=(start := experiment.draft.tick(1)))
     experiment.reference(51, start=start)
-    assert [control.logprobs_explain for control in experiment.audit().case.noise.distances.controls] == [False]
+    assert [control.logprobs_explain for control in experiment.audit().case.noise.distances.controls] == [False] * 2
