@@ -61,14 +61,22 @@ def stream(path, streams=STREAMS):
         drain(socks)
 
 
+def _cpu_parts(path):
+    return [seconds for process in path.processes for seconds in process.cpu_times()[:2]]
+
+
 def cpu(folder):
-    costs, memory = defaultdict(list), []
+    costs, parts, memory = defaultdict(list), defaultdict(list), []
     with peers.engine() as port, peers.nginx(folder, port) as nginx, peers.recorder(folder, port) as ways:
-        for _ in range(2):
+        for _ in range(3):
             for name, path in {"nginx": nginx, **ways}.items():
-                before = path.cpu_s()
+                before = _cpu_parts(path)
                 stream(path)
-                costs[name].append((path.cpu_s() - before) / (STREAMS * EVENTS) * 1e6)
+                spent = [
+                    (now - then) / (STREAMS * EVENTS) * 1e6 for now, then in zip(_cpu_parts(path), before, strict=True)
+                ]
+                costs[name].append(sum(spent))
+                parts[name == "nginx"].append(spent)
             memory.append(ways["hook"].processes[1].memory_info().rss / 2**20)
     theirs = statistics.mean(costs.pop("nginx"))
     for way, ours in zip(costs, map(statistics.mean, costs.values()), strict=True):
@@ -78,7 +86,16 @@ def cpu(folder):
             f"nginx {theirs:.0f} us",
             f"{ours / theirs:.2f}x",
         )
-    yield "The relay's memory after each of two rounds", ", ".join(f"{mib:.1f}" for mib in memory) + " MiB", "", ""
+    ours, theirs = (
+        " + ".join(f"{statistics.mean(part):.1f}" for part in zip(*parts[side], strict=True)) for side in (False, True)
+    )
+    yield (
+        "Of that, each process's own code and its kernel time, the recorder first",
+        f"{ours} us",
+        f"nginx {theirs} us",
+        "",
+    )
+    yield "The relay's memory after each round", ", ".join(f"{mib:.1f}" for mib in memory) + " MiB", "", ""
 
 
 def size(folder):

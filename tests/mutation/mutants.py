@@ -3,7 +3,6 @@
 import ast
 import copy
 import textwrap
-from os.path import commonprefix
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,8 +38,8 @@ class Mutant(NamedTuple):
     def __str__(self):
         """The edit in words that stay the same when lines move, as in `file function: a «< => <=» b`."""
         before, after = (ast.unparse(node).translate(NO_BRACKETS).split() for node in (self.original, self.replacement))
-        start = len(commonprefix([before, after]))
-        end = len(commonprefix([before[start:][::-1], after[start:][::-1]]))
+        start = _shared(before, after)
+        end = _shared(before[start:][::-1], after[start:][::-1])
         old, new = (
             textwrap.shorten(" ".join(words[start : len(words) - end]), 60, placeholder=" …")
             for words in (before, after)
@@ -61,6 +60,12 @@ class Mutant(NamedTuple):
     @property
     def key(self):
         return self.function.name, min(node.lineno for node in (self.function, *self.function.decorator_list))
+
+
+def _shared(first, second):
+    return next(
+        (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
+    )
 
 
 def mutants(path):
