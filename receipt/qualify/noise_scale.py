@@ -53,11 +53,15 @@ def _near(length: int, others: list[Sent], factor: float = SIMILAR) -> list[Sent
     return [other for other in others if _similar(length, other.length, factor)]
 
 
+def _listed(token: Token) -> dict[int, float]:
+    return {hash(str(row.get("id", row.get("token")))): row["logprob"] for row in token.rivals()}
+
+
 def _nats(reference: list[Token], other: list[Token]) -> float:
     """About the distance that the auditor will measure."""
     found = []
     for both in zip(reference, other, strict=False):
-        first, second = ({row.get("id", row.get("token")): row["logprob"] for row in side.rivals()} for side in both)
+        first, second = map(_listed, both)
         found += [position_distance(first, second)] if first and second else []
         if both[0].text != both[1].text:
             break
