@@ -33,7 +33,7 @@ LONG_TESTS = "strangers or any_policy or of_800 or however_it_grew or challenge"
 EDGES = "tests/auditors/edges/"  # These tests look inside an audit's case too, so they are always run.
 EXPLAINED, SURVIVORS = Path(__file__).with_name("explained.toml"), ROOT / "out/survivors.txt"
 LONGEST_TEST_S = 20
-SECONDS_AN_EDIT = float(os.environ.get("MUTATE_SECONDS", 20))  # of CPU, after which only edge tests are still run
+SECONDS_AN_EDIT = float(os.environ.get("MUTATE_SECONDS", 20))  # of CPU, for the tests that are not edge tests
 LEVELS = {name: getattr(reasons, name) for name in ("fail", "inconclusive", "warning")}
 
 
@@ -125,13 +125,16 @@ class Runner:
                 for function in self.functions[mutant.path]:
                     if _key(function) == mutant.key:
                         function.__code__ = code
+                deadline_s = SECONDS_AN_EDIT
                 for number in order:
                     os.write(writing, b"%d " % number)
                     signal.setitimer(signal.ITIMER_VIRTUAL, LONGEST_TEST_S)  # an endless loop counts as noticed
                     affected = self._is_edge(number) or number in direct or self.audits.changed(number)
                     if affected and not self._passes(number):
                         os._exit(1)
-                    if time.process_time() > SECONDS_AN_EDIT and not self._is_edge(number):
+                    if self._is_edge(number):
+                        deadline_s = time.process_time() + SECONDS_AN_EDIT
+                    elif time.process_time() > deadline_s:
                         break
                 os._exit(0)
             finally:
