@@ -90,8 +90,9 @@ def _read_again(run: Run) -> list[Sent]:
 def _references(sent: list[Sent]) -> dict[Shape, Generation]:
     """For each prompt that was sent cold, the generation that is most fit to be its reference."""
 
-    def fitness(one: Sent) -> tuple[bool, bool, bool]:
-        return one.generation.history.alone, one.paired, one.generation.labels.role == "reference"
+    def fitness(one: Sent) -> tuple[bool, bool, bool, int]:
+        g = one.generation  # A control may go on where a shorter reply to the same prompt had ended.
+        return g.history.alone, one.paired, g.labels.role == "reference", len(g.answer.logprobs.chosen)
 
     cold = grouped((one for one in sent if _could_be_reference(one.generation)), lambda one: one.shape)
     return {shape: max(options, key=fitness).generation for shape, options in cold.items()}

@@ -148,3 +148,10 @@ def test_a_batched_control_has_no_swing():
     experiment.send(experiment.prompt(50), steps, start=(start := experiment.draft.tick(1)))
     experiment.reference(51, start=start)
     assert [control.logprobs_explain for control in experiment.audit().case.noise.distances.controls] == [False] * 2
+
+
+def test_a_control_continues_the_longest_reply_to_its_prompt():
+    experiment = Ruled()
+    for cached in (0, 119):
+        experiment.send(experiment.prompt(0), experiment.steps(0, 0, count=1), cached=cached, fields={"max_tokens": 1})
+    assert experiment.more(1).audit().counts["controls"] == 1
