@@ -116,7 +116,7 @@ def audit(folder):
 
 def _pinning(folder):
     """A recording that only pins the folder `weights`, with no cached hashes."""
-    for name in ("bundle", "cache"):
+    for name in ("bundle", "cache/receipt/sha256"):  # The compiled rules for secrets stay, as after a first run.
         shutil.rmtree(folder / name, ignore_errors=True)
     variables = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
     return measured("receipt", "record", "--pin", "weights", "--", "true", cwd=folder, env=variables)
