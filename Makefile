@@ -64,8 +64,8 @@ sweep-noise: .venv/dev.installed llama-server model
 sweep-qualify: .venv/dev.installed
 	"$(BIN)/python" -m tests.sweeps.qualify_faults --shrink
 	"$(BIN)/python" -m tests.sweeps.qualify_faults healthy --noise
-	"$(BIN)/python" -m tests.sweeps.qualify_faults healthy --noise --seeds 8 --requests 1500
-	"$(BIN)/python" -m tests.sweeps.qualify_faults healthy --noise --seeds 2 --requests 5000
+	"$(BIN)/python" -m tests.sweeps.qualify_faults healthy --noise --first-seed 2000 --seeds 10 --requests 1500
+	"$(BIN)/python" -m tests.sweeps.qualify_faults healthy --noise --first-seed 2000 --seeds 2 --requests 5000
 
 sweep-speed: .venv/dev.installed llama-server model
 	mkdir -p out && "$(BIN)/python" -m tests.sweeps.speed out/speed-sweep
