@@ -57,6 +57,7 @@ def test_every_kind_is_refused_by_its_own_check(rich):
     assert {path: path.read_bytes() for path in before} == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "check", sorted({k.check for k in KINDS if k.name not in TESTED_ELSEWHERE} & checks.CHECKS.keys())
 )

@@ -11,7 +11,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -150,7 +150,7 @@ class PythonEnvironment:
         return files
 
 
-@cache  # Every start of an engine meets the same tens of thousands of rows.
+@lru_cache(maxsize=1024)  # Every start of an engine meets the same tens of thousands of rows.
 def _rows(record: str, opening: str, installed_at: float) -> list[tuple[str, InstalledFile]]:
     return [
         (row[1], InstalledFile(base64.urlsafe_b64decode(row[2] + "=").hex(), int(row[3]), installed_at))

@@ -199,6 +199,7 @@ def test_any_policy_parses_or_is_explained(text):
         assert error.cause.startswith("p")  # noqa: PT017
 
 
+@pytest.mark.slow
 @given(st.lists(st.text(alphabet="ab\n", max_size=6), max_size=6))
 def test_a_log_is_read_whole_and_numbered_however_it_grew(writes):
     draft = Draft()

@@ -317,6 +317,7 @@ def places(value):
         yield from places(value[key])
 
 
+@pytest.mark.slow
 @given(st.sampled_from([reply for reply in SAME_REPLY if isinstance(reply[1], dict)]), st.data(), JSON)
 def test_any_value_in_any_place_gives_a_verdict(sample, data, value):
     reply = json.loads(json.dumps(sample[1]))

@@ -229,6 +229,7 @@ def test_each_limit_is_enforced_by_name(bundle, monkeypatch, limit):
     assert f"limit {limit} " in refusal(zipped(bundle))
 
 
+@pytest.mark.slow
 def test_a_bomb_is_refused_under_a_memory_cap(bundle):
     packer = zstd.ZstdCompressor()
     bomb = b"".join(packer.compress(b" " * (1 << 24)) for _ in range(256)) + packer.flush()
@@ -251,6 +252,7 @@ def test_a_path_that_is_no_bundle_is_a_usage_error(tmp_path):
     assert (done.returncode, done.stdout, "There is no bundle" in done.stderr) == (2, "", True)
 
 
+@pytest.mark.slow
 @given(
     st.data(),
     JSON.filter(lambda value: "1" * 15 not in repr(value)) | st.sampled_from([0, 1, 2, 1.0, 2**53 - 1, "", []]),
@@ -270,6 +272,7 @@ def test_any_value_anywhere_in_the_records_gives_a_verdict(data, value):
     assert receipt.audit(path).verdict in ("pass", "fail", "rejected", "inconclusive")
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_a_damaged_zip_is_rejected_or_reads_the_same(data):
     draft = good()

@@ -41,6 +41,7 @@ def test_a_suite_killed_by_a_signal(tmp_path):
     assert record(tmp_path, "kill -9 $$", status=137).predicate["run"]["exit_status"] == 137
 
 
+@pytest.mark.slow
 def test_binary_and_bulky_output(tmp_path):
     code = "import sys\nfor out in sys.stdout, sys.stderr: out.buffer.write(b'\\xff' + b'x' * (1 << 20))"
     run = record(tmp_path, python(tmp_path, code))
@@ -119,6 +120,7 @@ def ask_twice(live):
     time.sleep(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victims", [["recorder"], ["relay"], ["relay", "recorder"]], ids=" and ".join)
 def test_after_kill_9_the_run_is_recovered(tmp_path, victims):
     with Scripted() as server, Live(tmp_path, "--upstream", server.url) as live:

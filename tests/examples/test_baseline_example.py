@@ -12,6 +12,8 @@ from tests import support
 from tests.recordings import record
 from tests.servers import SIMULATOR
 
+pytestmark = pytest.mark.slow
+
 
 def test_serve_and_mark_name_a_baseline(tmp_path):
     port = support.free_port()
@@ -24,7 +26,6 @@ def test_serve_and_mark_name_a_baseline(tmp_path):
 
 
 @pytest.mark.real
-@pytest.mark.slow
 def test_on_llama_server_an_identical_candidate_passes_and_a_damaged_one_fails(tmp_path):
     environment = {
         "PATH": f"{os.environ['PATH']}{os.pathsep}{Path(support.program('llama-server')).parent}",

@@ -9,6 +9,8 @@ from tests import support
 from tests.drafts import found
 from tests.recordings import Recording
 
+pytestmark = pytest.mark.slow
+
 SEVEN = [
     "a reply's text changed",
     "a cached count set to 1, against a claim",
@@ -70,7 +72,6 @@ def test_one_salt_and_no_flush_is_exposed(tmp_path):
     assert "Shared openings: exchanges" in support.receipt("report", run.path).stdout
 
 
-@pytest.mark.slow
 def test_admission_from_record_to_pack_to_audit_and_report(tmp_path):
     run = run_scenario(tmp_path, "admission")
     assert support.receipt("pack", run.path).returncode == 0

@@ -27,6 +27,7 @@ LAUNCHER = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.real
 @pytest.mark.parametrize("rebuild", ["mv", "cp"], ids=["replaced", "overwritten"])
 def test_one_launcher_with_two_builds_of_its_library_is_two_identities(tmp_path, rebuild):

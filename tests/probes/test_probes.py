@@ -66,6 +66,7 @@ def test_the_command_offers_every_probe():
     assert set(NAMES) == set(PROBES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", CAUGHT_BY)
 def test_each_fault_is_caught(tmp_path, fault):
     probe, check = CAUGHT_BY[fault]

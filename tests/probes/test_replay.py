@@ -6,6 +6,8 @@ from tests.drafts import CHAT, Draft, found, whole
 from tests.recordings import Recording, record
 from tests.servers import Scripted, simulator
 
+pytestmark = pytest.mark.slow
+
 
 def replay(folder, bundle, url, *options, status=0):
     done = support.receipt("replay", bundle, "--upstream", url, "-o", "again", *options, cwd=folder)

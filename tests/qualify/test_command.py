@@ -15,6 +15,8 @@ from tests import support
 from tests.drafts import Draft, found
 from tests.servers import SIMULATOR, Scripted, posts_only, running, simulator, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def test_from_a_url_to_a_script_that_shows_the_fault(tmp_path):
     with simulator("--fault", "stale-block", "--context", "160", "--cache-mib", "64") as url:
@@ -43,7 +45,6 @@ def test_a_server_that_never_answers_does_not_keep_it_past_its_time(tmp_path):
     assert (done.returncode, (tmp_path / "bundle.zip").exists()) == (4, True), done.stderr
 
 
-@pytest.mark.slow
 def test_recorded_requests_reach_a_server_that_has_a_key(tmp_path):
     Draft().pair().write(tmp_path / "own")
     with simulator(env={"SIMULATOR_API_KEY": "the-key-123456"}) as url:
@@ -53,7 +54,6 @@ def test_recorded_requests_reach_a_server_that_has_a_key(tmp_path):
     assert (done.returncode, [g.complete for g in generations if g.labels.workload == "recorded"]) == (0, [True] * 2)
 
 
-@pytest.mark.slow
 def test_ctrl_c_seals_what_it_has_and_stops_the_server(tmp_path):
     port = support.free_port()
     options = ["--url", f"http://127.0.0.1:{port}", "--server", f"{sys.executable} {SIMULATOR} --port {port}"]
@@ -87,7 +87,6 @@ def test_what_cannot_work_is_refused_before_anything_is_sent(tmp_path, arguments
 
 
 @pytest.mark.real
-@pytest.mark.slow
 def test_real_llama_server_is_not_blamed(tmp_path):
     port = support.free_port()
     command = [support.program("llama-server"), "-m", support.model(), "--port", port, "-t", "1"]

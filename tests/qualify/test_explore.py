@@ -58,6 +58,7 @@ def test_other_healthy_servers_pass(options, cold):
     assert (run.audit.verdict, run.explorer.stage.facts.cold) == ("pass", cold)
 
 
+@pytest.mark.slow
 def test_a_guest_on_a_bare_server_keeps_to_its_limits_and_still_catches_a_fault():
     bare = without("name", "switch", "salt", "logprobs", "tokenizer")
     run = Qualified(*bare, *SMALL, "--fault", "branch-overwrites", may_flush=False, most_in_flight=3)
@@ -66,6 +67,7 @@ def test_a_guest_on_a_bare_server_keeps_to_its_limits_and_still_catches_a_fault(
     assert max(generation.history.live for generation in recorded.generations) <= 3
 
 
+@pytest.mark.slow
 def test_counts_come_from_the_counters_where_replies_have_none():
     run = Qualified(*without("counts", "switch"), *SMALL, "--block-tokens", 128, may_flush=False)
     assert (run.audit.verdict, run.explorer.stage.facts.block) == ("pass", 128)
@@ -85,6 +87,7 @@ def test_it_stops_at_once_where_no_verdict_is_possible(options, advice):
     assert (run.audit.verdict, advice in run.refusal.explain(), run.client.sent < 16) == ("inconclusive", True, True)
 
 
+@pytest.mark.slow
 def test_it_starts_from_recorded_requests(tmp_path):
     draft, prompt = Draft(), "Our own traffic asks about the harbour and its boats. " * 6
     draft.ask(prompt=prompt, fields={"temperature": 0.8, "max_tokens": 5000})

@@ -146,6 +146,7 @@ def test_a_rejected_bundle_gets_a_report_that_says_only_that(tmp_path):
         assert (done.returncode, "REJECTED" in done.stdout, "Exactness" in done.stdout) == (3, True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.real
 def test_the_page_in_a_browser(tmp_path):
     draft, policy = hostile()

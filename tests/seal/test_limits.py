@@ -8,6 +8,8 @@ from receipt.capture import growth
 from tests.recordings import Live, curl, post, read_until, record
 from tests.servers import Scripted
 
+pytestmark = pytest.mark.slow
+
 OBSERVED = """receipt step s -- echo '{"observations": [{"check": "c", "actual": 1, "expected": 1}]}'"""
 
 

@@ -160,6 +160,7 @@ def test_sockets_never_wait_to_fill_a_packet():
         assert sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
+@pytest.mark.slow
 def test_512_streams_at_once(tmp_path):
     everyone = threading.Barrier(512, timeout=120)
 
