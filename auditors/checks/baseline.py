@@ -98,7 +98,8 @@ def _broken_replies(case: Case, against: Against) -> Iterator[Reason]:
         group = case.pairs.group_of[ours[0].id]
         if group.good_references or not any(g.complete for g in theirs):
             continue
-        # A baseline that was once busy must not excuse a candidate that broke, although both are errors.
+        # A reply that ended as one of the baseline's did is no fault, and that covers every complete reply. Being busy
+        # and breaking both have the outcome `error`, so `never_answered` tells them apart.
         shared = {(g.answer.outcome, never_answered(against.baseline.case.run, g)) for g in theirs}
         lost = set(unanswered(group, case.is_hit))
         for g in ours:

@@ -27,7 +27,10 @@ def leaks(case: Case, owners: dict[str, list[Generation]]) -> Iterator[Reason]:
 
 
 def _sent_before(case: Case, into: Generation, owners: list[Generation]) -> list[Generation]:
-    """The sendings of those requests that could have leaked. Only a later one may have said what it expects."""
+    """The requests equal to one of `owners` that began before the leaking reply ended.
+
+    The owners declare the text as expected, but they may be references that were sent only after the leak.
+    """
     keys = {owner.asked.key for owner in owners}
     return [g for g in case.run.generations if g.asked.key in keys and g.start_s < into.end_s]
 

@@ -51,7 +51,7 @@ class SourceFiles:
 
     def __init__(self) -> None:
         self._sources: dict[tuple[str, int], Source] = {}
-        self._listed: set[tuple[Sink, str, str]] = set()
+        self._listed: set[tuple[Sink, str, str]] = set()  # by sink, because what `read_ahead` lists is thrown away
 
     def read(self, path: str) -> Source:
         status = os.stat(path)

@@ -112,7 +112,8 @@ class NoiseScale:
             lacks_canary = length > SIMILAR * max((canary.length for canary in self._canaried), default=0)
             if lacks_canary or not _near(length, self._controlled):
                 self._measure(self._reference_near(length), with_canary=lacks_canary)
-            if all(control.model != model for control in _near(length, self._controlled)):  # as for an adapter
+            # A control counts only for its own model, so each adapter needs one too.
+            if all(control.model != model for control in _near(length, self._controlled)):
                 self._send_control(reference)
         self._compared.clear()
         while self._crowded:

@@ -26,6 +26,15 @@ def warm(text=ANSWER):
     return whole(text, cached=999)
 
 
+def damaged_alike(reference, candidate):
+    """A healthy baseline, and a reference and a candidate that give one wrong reply. The arguments are their builds."""
+    draft = Draft().mark("base", "baseline")
+    cold_then_warm(draft)
+    send(whole(WRONG))(draft.server(binary=reference).off())
+    send(whole(WRONG), warm(WRONG))(draft.server(binary=candidate).on())
+    return draft
+
+
 def counts(audit):
     return {name: number for name, number in audit.to_json()["baseline"]["counts"].items() if number}
 
@@ -99,11 +108,7 @@ class TestWithReferences:
 
     @pytest.mark.parametrize(("binary", "verdict"), [("d", "fail"), ("b", "inconclusive")])
     def test_a_reference_that_is_damaged_like_the_candidate_makes_no_fix(self, binary, verdict):
-        draft = Draft().mark("base", "baseline")
-        cold_then_warm(draft)
-        send(whole(WRONG))(draft.server(binary=binary).off())
-        send(whole(WRONG), warm(WRONG))(draft.server(binary=binary).on())
-        assert draft.audit().verdict == verdict
+        assert damaged_alike(binary, binary).audit().verdict == verdict
 
     def test_a_cache_off_mode_must_still_be_met(self, sides):
         audit = sides.run(send(warm()), send(warm()), reference=send(whole(), prompt="Another.")).audit()

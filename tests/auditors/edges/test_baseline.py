@@ -1,6 +1,6 @@
 import pytest
 
-from tests.auditors.test_baseline import OTHER, WRONG, counts, prompts, send, warm
+from tests.auditors.test_baseline import OTHER, WRONG, counts, damaged_alike, prompts, send, warm
 from tests.auditors.test_baseline_noise import box
 from tests.auditors.test_exactness import LEVEL, TIPPED
 from tests.drafts import ANSWER, PROMPT, Draft, delta, scored, sse, whole
@@ -326,11 +326,7 @@ def test_a_divergence_is_not_inherited_from_a_baseline_whose_references_vary():
     [("d", "d", "fail"), ("e", "d", "inconclusive"), (None, "d", "inconclusive"), ("d", None, "fail")],
 )
 def test_only_a_reference_of_the_candidates_own_build_cannot_excuse_a_cold_difference(reference, candidate, verdict):
-    draft = Draft().mark("base", "baseline")
-    cold_then_warm(draft)
-    send(whole(WRONG))(draft.server(binary=reference).off())
-    send(whole(WRONG), warm(WRONG))(draft.server(binary=candidate).on())
-    assert draft.audit().verdict == verdict
+    assert damaged_alike(reference, candidate).audit().verdict == verdict
 
 
 def test_a_cold_difference_stays_unsettled_where_no_server_is_known():
@@ -357,9 +353,6 @@ def test_replies_with_different_cached_counts_are_not_expected_to_agree(reads):
 
 
 def test_a_bundle_of_references_does_not_speak_for_the_runs_own():
-    draft, other = Draft().mark("base", "baseline"), Draft().server()
-    cold_then_warm(draft)
-    send(whole(WRONG))(draft.server(binary="d").off())
-    send(whole(WRONG), warm(WRONG))(draft.server(binary="d").on())
+    draft, other = damaged_alike("d", "d"), Draft().server()
     other.ask(prompt="Another")
     assert "fail:baseline" in faults(draft.audit(references=other.write()))
