@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH):$(CONDA)/bin
 INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --editable
 RECEIPT := "$(BIN)/receipt"
 
-.PHONY: test test-slow test-vllm lint demo demo-llama demo-baseline scenarios bench sweep-noise sweep-qualify sweep-speed fuzz mutate model llama-server
+.PHONY: test test-slow test-vllm lint demo demo-llama demo-baseline scenarios bench sweep-noise sweep-qualify sweep-speed fuzz model llama-server
 
 test: lint
 	"$(BIN)/pytest" -n 2 --dist worksteal -m "not slow"
@@ -72,9 +72,6 @@ sweep-speed: .venv/dev.installed llama-server model
 
 fuzz: .venv/dev.installed .venv/fuzz.installed
 	"$(BIN)/python" -m tests.fuzz
-
-mutate: .venv/dev.installed
-	"$(BIN)/python" -m tests.mutation $(ONLY)
 
 llama-server:
 	@command -v llama-server >/dev/null || examples/llama-cpp/install.sh "$(CONDA)" \

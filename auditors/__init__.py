@@ -18,23 +18,23 @@ from receipt.auditors.checks.tools import markup
 from receipt.auditors.claims.bounds import tested_claims, try_claims
 from receipt.auditors.claims.database import Database, read_policy
 from receipt.auditors.claims.tables import TABLES, generation_row
-from receipt.auditors.compare.agreement import Comparison, compare_pair
-from receipt.auditors.compare.conditions import Condition, Reach, conditions_reached
-from receipt.auditors.compare.distances import OPEN_LOGPROB, Distance, position_distance
-from receipt.auditors.compare.divergence import LOCATED, Divergence, locate
-from receipt.auditors.compare.first_token import Estimate, FirstToken, first_token_times
-from receipt.auditors.compare.gaps import gaps_between
-from receipt.auditors.compare.judgement import Pool
-from receipt.auditors.compare.noise import FLOOR_NATS, moved
-from receipt.auditors.compare.reuse import shared_openings
-from receipt.auditors.compare.speed import Speed
-from receipt.auditors.compare.timings import Timing
 from receipt.auditors.dialects import read_reply, read_request
 from receipt.auditors.dialects.reply import Reply
 from receipt.auditors.dialects.request import NEUTRAL
 from receipt.auditors.dialects.streams import is_event_stream, json_lines, server_sent_events
 from receipt.auditors.dialects.tokens import Token
+from receipt.auditors.facts.conditions import Condition, Reach, conditions_reached
+from receipt.auditors.facts.reuse import shared_openings
 from receipt.auditors.findings import EXIT_CODES, Finding
+from receipt.auditors.judge.agreement import Comparison, compare_pair
+from receipt.auditors.judge.distances import OPEN_LOGPROB, Distance, position_distance
+from receipt.auditors.judge.divergence import LOCATED, Divergence, locate
+from receipt.auditors.judge.first_token import Estimate, FirstToken, first_token_times
+from receipt.auditors.judge.gaps import gaps_between
+from receipt.auditors.judge.judgement import Pool
+from receipt.auditors.judge.noise import FLOOR_NATS, moved
+from receipt.auditors.judge.speed import Speed
+from receipt.auditors.judge.timings import Timing
 from receipt.auditors.result import Audit
 from receipt.auditors.run.cold_requests import Kind
 from receipt.auditors.run.counters import series

@@ -21,12 +21,12 @@ from receipt.auditors.case import Against, Baseline, Case
 from receipt.auditors.checks import ABOUT_REPLIES, run_checks
 from receipt.auditors.checks.grading import grade, grade_matches, inherit, judge_pairs
 from receipt.auditors.claims.database import empty_tables
-from receipt.auditors.compare.baseline import Side, match
-from receipt.auditors.compare.divergence import LOCATED, locate_divergences, locate_pairs
-from receipt.auditors.compare.gaps import measure_gaps
-from receipt.auditors.compare.pairing import pair
-from receipt.auditors.compare.speed import compare_speeds
 from receipt.auditors.findings import WORST_FIRST, Rejected
+from receipt.auditors.judge.baseline import Side, match
+from receipt.auditors.judge.divergence import LOCATED, locate_divergences, locate_pairs
+from receipt.auditors.judge.gaps import measure_gaps
+from receipt.auditors.judge.pairing import pair
+from receipt.auditors.judge.speed import compare_speeds
 from receipt.auditors.result import Audit, Signer
 from receipt.auditors.run.inferred_modes import with_inferred_modes
 from receipt.auditors.run.reading import read_run

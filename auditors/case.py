@@ -9,19 +9,19 @@ from typing import Any, NamedTuple, TypeVar
 
 from receipt.auditors.bundle.manifest import Record
 from receipt.auditors.bundle.policy import Policy
-from receipt.auditors.compare.agreement import Comparison
-from receipt.auditors.compare.attempts import last_refusals, unanswered
-from receipt.auditors.compare.baseline import Match, Matches
-from receipt.auditors.compare.divergence import Divergences
-from receipt.auditors.compare.gaps import Gap, Gaps, Measure
-from receipt.auditors.compare.inferred_timings import inferred_trials, timed_against
-from receipt.auditors.compare.judgement import Judgement
-from receipt.auditors.compare.pairing import Pairs
-from receipt.auditors.compare.reuse import Crossing, Stop, crossings, stops
-from receipt.auditors.compare.speed import Speed, Speeds
-from receipt.auditors.compare.timings import Timing, Trial, find_trials, summarise
-from receipt.auditors.compare.totals import Total, totals
+from receipt.auditors.facts.reuse import Crossing, Stop, crossings, stops
+from receipt.auditors.facts.totals import Total, totals
 from receipt.auditors.findings import Finding
+from receipt.auditors.judge.agreement import Comparison
+from receipt.auditors.judge.attempts import last_refusals, unanswered
+from receipt.auditors.judge.baseline import Match, Matches
+from receipt.auditors.judge.divergence import Divergences
+from receipt.auditors.judge.gaps import Gap, Gaps, Measure
+from receipt.auditors.judge.inferred_timings import inferred_trials, timed_against
+from receipt.auditors.judge.judgement import Judgement
+from receipt.auditors.judge.pairing import Pairs
+from receipt.auditors.judge.speed import Speed, Speeds
+from receipt.auditors.judge.timings import Timing, Trial, find_trials, summarise
 from receipt.auditors.run.cold_requests import Kind
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run, grouped

@@ -18,9 +18,16 @@ class Finding:
     """One thing that a check found, with the numbers of the exchanges that show it."""
 
     check: str
+    rule: str  # a stable id, which the manual lists
     level: Level
-    message: str
+    cause: str
+    advice: str = ""
     exchanges: tuple[int, ...] = ()
+
+    @property
+    def message(self) -> str:
+        """The cause and the advice as one text."""
+        return f"{self.cause} {self.advice}".strip()
 
 
 class Rejected(ReceiptError):
@@ -30,7 +37,7 @@ class Rejected(ReceiptError):
 
     def __init__(self, check: str, cause: str, advice: str = "Ask its author for the bundle as it was sealed.") -> None:
         super().__init__(cause, advice)
-        self.finding = Finding(check, "rejected", f"{cause} {advice}")
+        self.finding = Finding(check, f"bad-{check}", "rejected", cause, advice)
 
 
 def past_limit(what: str, limit: str, check: str = "integrity") -> Rejected:

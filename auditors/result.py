@@ -74,7 +74,7 @@ class Audit:
             "bundle": self.bundle,
             "signer": asdict(self.signer),
             "counts": self.counts,
-            "findings": [asdict(finding) | {"exchanges": list(finding.exchanges)} for finding in self.findings],
+            "findings": [_finding_json(finding) for finding in self.findings],
             "strengths": self.strengths,
             "noise": [pool._asdict() for pool in case.noise.pools] if case else [],
             "gaps": [
@@ -92,6 +92,10 @@ class Audit:
             "not_run": self.not_run,
             "notes": self.notes,
         }
+
+
+def _finding_json(finding: Finding) -> dict[str, Any]:
+    return asdict(finding) | {"message": finding.message, "exchanges": list(finding.exchanges)}
 
 
 def _baseline_json(against: Against, limit: float | None) -> dict[str, Any]:

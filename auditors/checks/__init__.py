@@ -22,4 +22,6 @@ ABOUT_REPLIES = ("exactness", "coldness", "responses", "degeneration", "expectat
 
 def run_checks(case: Case, names: Iterable[str] = NAMES) -> Iterator[Finding]:
     """Everything that these checks have to say about a case."""
-    return (Finding(name, *reason) for name in names for reason in CHECKS[name](case))
+    for name in names:
+        for reason in CHECKS[name](case):
+            yield Finding(name, **reason._asdict())

@@ -7,10 +7,10 @@ from receipt.auditors.checks.baseline_coverage import coverage
 from receipt.auditors.checks.exactness import LEAST_STRENGTH, UNREMARKABLE_GAP
 from receipt.auditors.checks.grading import too_wide
 from receipt.auditors.checks.reasons import Reason, fail, inconclusive, warning
-from receipt.auditors.compare.agreement import Aspect, differing_fields
-from receipt.auditors.compare.attempts import never_answered, unanswered
-from receipt.auditors.compare.baseline import Match
-from receipt.auditors.compare.divergence import LOCATED, locate
+from receipt.auditors.judge.agreement import Aspect, differing_fields
+from receipt.auditors.judge.attempts import never_answered, unanswered
+from receipt.auditors.judge.baseline import Match
+from receipt.auditors.judge.divergence import LOCATED, locate
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.wording import counted, listed, sentence, shortened
 from receipt.schemas import EXCHANGES

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from receipt.auditors.case import Against, Case
 from receipt.auditors.checks.reasons import Reason, inconclusive, warning
-from receipt.auditors.compare.baseline import Repeats, lost_hits
+from receipt.auditors.judge.baseline import Repeats, lost_hits
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import counted, listed

@@ -7,9 +7,9 @@ from statistics import fmean
 from receipt.auditors.checks.noise import judge
 from receipt.auditors.checks.noise_evidence import HOW_TO_SEND, wildness
 from receipt.auditors.checks.reasons import inconclusive
-from receipt.auditors.compare.baseline import Match
-from receipt.auditors.compare.distances import Distance, Distances, measure
-from receipt.auditors.compare.judgement import Judgement
+from receipt.auditors.judge.baseline import Match
+from receipt.auditors.judge.distances import Distance, Distances, measure
+from receipt.auditors.judge.judgement import Judgement
 from receipt.auditors.run.run import Run
 
 

@@ -6,7 +6,7 @@ from itertools import chain
 
 from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, fail, inconclusive, warning
-from receipt.auditors.compare.reuse import Boundary
+from receipt.auditors.facts.reuse import Boundary
 from receipt.auditors.run.generation import Generation, ids, named
 from receipt.auditors.run.run import grouped
 from receipt.auditors.run.traffic import Flushed

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, fail, warning
-from receipt.auditors.compare.reuse import unexplained
-from receipt.auditors.compare.totals import Total
+from receipt.auditors.facts.reuse import unexplained
+from receipt.auditors.facts.totals import Total
 from receipt.auditors.run.generation import named
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import sentence

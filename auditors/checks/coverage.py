@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, inconclusive, warning
-from receipt.auditors.compare.pairing import pin_disagreements
+from receipt.auditors.judge.pairing import pin_disagreements
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import counted

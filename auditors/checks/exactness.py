@@ -6,7 +6,7 @@ from receipt.auditors.case import Agreement, Case, Grade
 from receipt.auditors.checks.grading import too_wide
 from receipt.auditors.checks.noise_findings import is_left_to_noise_test, noise_reasons, why_not_noise
 from receipt.auditors.checks.reasons import Reason, fail, inconclusive, warning
-from receipt.auditors.compare.agreement import (
+from receipt.auditors.judge.agreement import (
     SHORT_FINGERPRINT,
     Aspect,
     Comparison,
@@ -15,8 +15,8 @@ from receipt.auditors.compare.agreement import (
     compare_pair,
     differing_fields,
 )
-from receipt.auditors.compare.divergence import LOCATED, locate
-from receipt.auditors.compare.gaps import gaps_between
+from receipt.auditors.judge.divergence import LOCATED, locate
+from receipt.auditors.judge.gaps import gaps_between
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import counted, listed, sentence

@@ -7,13 +7,13 @@ from receipt.auditors.bundle.policy import Policy
 from receipt.auditors.case import Agreement, Case, Grade
 from receipt.auditors.checks.baseline_noise import judge_matches
 from receipt.auditors.checks.noise import judge
-from receipt.auditors.compare.agreement import Comparison, compare_pair
-from receipt.auditors.compare.baseline import Match, Matches
-from receipt.auditors.compare.distances import measure
-from receipt.auditors.compare.divergence import Divergence, Divergences
-from receipt.auditors.compare.gaps import Gap, Gaps, Measure
-from receipt.auditors.compare.judgement import Judgement
-from receipt.auditors.compare.pairing import Pairs, pin_disagreements
+from receipt.auditors.judge.agreement import Comparison, compare_pair
+from receipt.auditors.judge.baseline import Match, Matches
+from receipt.auditors.judge.distances import measure
+from receipt.auditors.judge.divergence import Divergence, Divergences
+from receipt.auditors.judge.gaps import Gap, Gaps, Measure
+from receipt.auditors.judge.judgement import Judgement
+from receipt.auditors.judge.pairing import Pairs, pin_disagreements
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run
 

@@ -21,9 +21,9 @@ from receipt.auditors.checks.noise_limits import (
     WILD_NATS,
 )
 from receipt.auditors.checks.reasons import fail, inconclusive, warning
-from receipt.auditors.compare.distances import Distance, Distances
-from receipt.auditors.compare.judgement import Judgement
-from receipt.auditors.compare.noise import FLOOR_NATS, LEAST_MOVED, Noise, Scale, moved, t_quantile
+from receipt.auditors.judge.distances import Distance, Distances
+from receipt.auditors.judge.judgement import Judgement
+from receipt.auditors.judge.noise import FLOOR_NATS, LEAST_MOVED, Noise, Scale, moved, t_quantile
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import counted, listed, sentence

@@ -18,9 +18,9 @@ from receipt.auditors.checks.noise_limits import (
     REPLY_LIMIT,
     WILD_NATS,
 )
-from receipt.auditors.compare.distances import Distance
-from receipt.auditors.compare.judgement import Pool
-from receipt.auditors.compare.noise import (
+from receipt.auditors.judge.distances import Distance
+from receipt.auditors.judge.judgement import Pool
+from receipt.auditors.judge.noise import (
     FLOOR_NATS,
     LEAST_MOVED,
     NEAR_STEPS,

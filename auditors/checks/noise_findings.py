@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from receipt.auditors.case import Case, Grade
 from receipt.auditors.checks.reasons import Reason, inconclusive, warning
-from receipt.auditors.compare.agreement import Comparison
-from receipt.auditors.compare.gaps import Measure
-from receipt.auditors.compare.noise import FLOOR_NATS, moved
+from receipt.auditors.judge.agreement import Comparison
+from receipt.auditors.judge.gaps import Measure
+from receipt.auditors.judge.noise import FLOOR_NATS, moved
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 

@@ -6,7 +6,7 @@ from typing import Any
 from receipt.auditors.bundle.manifest import Pin
 from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, fail, inconclusive, warning
-from receipt.auditors.compare.pairing import pin_disagreements
+from receipt.auditors.judge.pairing import pin_disagreements
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.wording import counted, listed, sentence, shortened
 

@@ -11,8 +11,22 @@ class Reason(NamedTuple):
     """A finding, before it is given the name of its check."""
 
     level: Level
-    message: str
+    cause: str
     exchanges: tuple[int, ...] = ()
+    rule: str = ""
+    advice: str = ""
+
+
+class Rule(NamedTuple):
+    """One thing that a check can find. The manual's list of rules is written from these."""
+
+    id: str  # scripts rely on it, so it never changes
+    level: Level
+    meaning: str
+
+    def found(self, cause: str, advice: str = "", generations: Iterable[Generation] = ()) -> Reason:
+        """This rule applies to a run: why, what to do about it, and the generations that show it."""
+        return Reason(self.level, cause, ids(generations), self.id, advice)
 
 
 def fail(message: str, generations: Iterable[Generation] = ()) -> Reason:

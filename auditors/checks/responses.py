@@ -8,8 +8,8 @@ from itertools import islice
 from receipt.auditors.bundle.patterns import compile_pattern
 from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, fail, inconclusive, warning
-from receipt.auditors.compare.attempts import never_answered, unanswered
-from receipt.auditors.compare.pairing import Group
+from receipt.auditors.judge.attempts import never_answered, unanswered
+from receipt.auditors.judge.pairing import Group
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import counted, sentence, shortened

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, fail, inconclusive, warning
-from receipt.auditors.compare.speed import LEAST_TRIALS, Speed
-from receipt.auditors.compare.timings import UNLABELLED
+from receipt.auditors.judge.speed import LEAST_TRIALS, Speed
+from receipt.auditors.judge.timings import UNLABELLED
 from receipt.auditors.wording import counted, listed
 
 NOT_INTERLEAVED = "The two sides were not timed in turns, so a change in the machine's load would look the same."

@@ -6,7 +6,7 @@ from dataclasses import asdict, fields, replace
 from typing import Any, NamedTuple
 
 from receipt.auditors.case import Case, Grade
-from receipt.auditors.compare.timings import Timing, cached_share
+from receipt.auditors.judge.timings import Timing, cached_share
 from receipt.auditors.run.counters import series
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.labels import Block

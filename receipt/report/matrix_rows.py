@@ -111,7 +111,7 @@ class Auditor:
 
 def _unreadable(error: ReceiptError | OSError) -> Audit:
     why = f"{error.cause} {error.advice}".strip() if isinstance(error, ReceiptError) else f"It can't be read: {error}."
-    return Audit(findings=[Finding("integrity", "rejected", why)])
+    return Audit(findings=[Finding("integrity", "bad-integrity", "rejected", why)])
 
 
 _auditor: Auditor  # each worker process has its own, because processes can't share an open zip

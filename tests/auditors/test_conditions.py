@@ -3,7 +3,7 @@
 import pytest
 
 from receipt.auditors import Condition, first_token_times
-from receipt.auditors.compare.first_token import estimate
+from receipt.auditors.judge.first_token import estimate
 from receipt.report.exploration import reached, why_not
 from tests.drafts import PROMPT, Draft, delta, sse, usage, whole
 

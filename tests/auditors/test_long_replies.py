@@ -9,8 +9,8 @@ import receipt
 from receipt.auditors import read_reply
 from receipt.auditors.bundle import long_json
 from receipt.auditors.bundle.text import engine_json
-from receipt.auditors.compare import distances
 from receipt.auditors.findings import Rejected
+from receipt.auditors.judge import distances
 from receipt.auditors.run.run import Run
 from receipt.schemas import limits
 from receipt.schemas.compression import zstd

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from receipt.auditors.claims.tables import TABLES
-from receipt.auditors.compare.noise import t_quantile
+from receipt.auditors.judge.noise import t_quantile
 from tests.drafts import claim, finding, found
 from tests.noisy import NOISE, ROUTES, Experiment, spell
 

@@ -5,8 +5,8 @@ import pytest
 
 from receipt import ReceiptError
 from receipt.auditors import Policy, parse_policy
-from receipt.auditors.compare.speed import ERROR_RATE, Speed
-from receipt.auditors.compare.student import exceeded
+from receipt.auditors.judge.speed import ERROR_RATE, Speed
+from receipt.auditors.judge.student import exceeded
 from tests.drafts import PROMPT, Draft, finding, found, whole
 from tests.sides import Sides
 

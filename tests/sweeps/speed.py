@@ -14,7 +14,7 @@ import httpx
 from tabulate import tabulate
 
 from receipt.auditors import open_case
-from receipt.auditors.compare.speed import speed_of
+from receipt.auditors.judge.speed import speed_of
 from receipt.auditors.run.run import grouped
 from tests import support
 from tests.servers import running, wait_until

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from receipt.auditors.compare.distances import position_distance
+from receipt.auditors.judge.distances import position_distance
 from tests.auditors.edges.ruled import Ruled, shifted
 from tests.auditors.test_noise import swapped, with_tie
 

@@ -1,6 +1,6 @@
 import pytest
 
-from receipt.auditors.compare.agreement import Aspect
+from receipt.auditors.judge.agreement import Aspect
 from tests.drafts import PROMPT, Draft, scored, usage, whole
 
 ABOUT = {"exactness"}

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from receipt.auditors.compare.noise import deviation, t_quantile
+from receipt.auditors.judge.noise import deviation, t_quantile
 from tests.auditors.edges.ruled import NOISE, Ruled, shifted, workload
 from tests.auditors.test_noise import swapped, with_tie
 from tests.auditors.test_reported import as_reported

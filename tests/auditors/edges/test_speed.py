@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from receipt.auditors.compare.speed import Speed
+from receipt.auditors.judge.speed import Speed
 from tests.auditors.test_speed import GATE, NOISY, SAMPLED, STEADY, failing, speeds, timed, together
 from tests.drafts import PROMPT, Draft, delta, sse, whole
 from tests.reported import line, reporting

@@ -1,7 +1,7 @@
 import pytest
 
 from receipt.auditors import first_token_times
-from receipt.auditors.compare.timings import cached_share
+from receipt.auditors.judge.timings import cached_share
 from tests.auditors.test_timings import timed
 from tests.drafts import Draft, delta, sse, usage, whole
 from tests.reported import as_lines, line, reporting, with_lines

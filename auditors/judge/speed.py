@@ -12,9 +12,9 @@ from statistics import fmean, stdev, variance
 from typing import Literal, NamedTuple
 
 from receipt.auditors.bundle.policy import Policy
-from receipt.auditors.compare.baseline import Matches, Side, is_repeat
-from receipt.auditors.compare.student import exceeded
-from receipt.auditors.compare.timings import LEAST_CHANGE, MOST_UNTIMED, Trial, sort_into_trials
+from receipt.auditors.judge.baseline import Matches, Side, is_repeat
+from receipt.auditors.judge.student import exceeded
+from receipt.auditors.judge.timings import LEAST_CHANGE, MOST_UNTIMED, Trial, sort_into_trials
 from receipt.auditors.run.run import grouped
 
 ERROR_RATE = 0.05  # the chance that the interval of any workload at all misses its true ratio

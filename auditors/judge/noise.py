@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from receipt.auditors.compare.distances import Distance
+from receipt.auditors.judge.distances import Distance
 from receipt.auditors.run.run import grouped
 
 FLOOR_NATS = 0.001  # A change this small is the rounding of floats, and no noise is taken to be smaller.

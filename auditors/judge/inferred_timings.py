@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from receipt.auditors.compare.pairing import Pairs
-from receipt.auditors.compare.timings import Trial, find_trials
+from receipt.auditors.judge.pairing import Pairs
+from receipt.auditors.judge.timings import Trial, find_trials
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from receipt.auditors.compare.distances import Distance, Distances
-from receipt.auditors.compare.noise import Noise
 from receipt.auditors.findings import Level
+from receipt.auditors.judge.distances import Distance, Distances
+from receipt.auditors.judge.noise import Noise
 from receipt.auditors.run.generation import Generation
 
 

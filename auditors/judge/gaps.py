@@ -8,10 +8,10 @@ from itertools import pairwise
 from operator import sub
 from typing import NamedTuple
 
-from receipt.auditors.compare.agreement import Comparison
 from receipt.auditors.dialects.reply import Reply
 from receipt.auditors.dialects.request import digest
 from receipt.auditors.dialects.tokens import ROW_LOGPROB
+from receipt.auditors.judge.agreement import Comparison
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run
 

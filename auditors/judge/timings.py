@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from receipt.auditors.compare.pairing import Pairs
+from receipt.auditors.judge.pairing import Pairs
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run, grouped
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from receipt.auditors.bundle.manifest import Record
-from receipt.auditors.compare.pairing import Group
+from receipt.auditors.judge.pairing import Group
 from receipt.auditors.run.generation import TURNED_AWAY, Generation
 from receipt.auditors.run.run import Run, grouped
 

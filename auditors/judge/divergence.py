@@ -8,9 +8,9 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from receipt.auditors.bundle.text import shared_length
-from receipt.auditors.compare.pairing import Pairs
 from receipt.auditors.dialects.reply import Reply
 from receipt.auditors.dialects.tokens import Token
+from receipt.auditors.judge.pairing import Pairs
 from receipt.auditors.run.generation import Answer, Generation
 from receipt.auditors.run.run import Run
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from receipt.auditors.bundle.policy import Policy
-from receipt.auditors.compare.agreement import Comparison, aspects, compare_pair, differing_fields
+from receipt.auditors.judge.agreement import Comparison, aspects, compare_pair, differing_fields
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.servers import same_weights

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from receipt.auditors.bundle.policy import Policy
-from receipt.auditors.compare.agreement import Comparison, compare_pair
-from receipt.auditors.compare.gaps import Gaps, measure_gaps
-from receipt.auditors.compare.noise import FLOOR_NATS
-from receipt.auditors.compare.pairing import Pairs
+from receipt.auditors.judge.agreement import Comparison, compare_pair
+from receipt.auditors.judge.gaps import Gaps, measure_gaps
+from receipt.auditors.judge.noise import FLOOR_NATS
+from receipt.auditors.judge.pairing import Pairs
 from receipt.auditors.run.generation import Generation, Role
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.servers import same_weights

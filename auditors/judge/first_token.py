@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from receipt.auditors.compare.agreement import Comparison
+from receipt.auditors.judge.agreement import Comparison
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import grouped
 
