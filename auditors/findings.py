@@ -1,7 +1,7 @@
 """What an audit reports."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from receipt.schemas import limits
 from receipt.schemas.errors import ReceiptError
@@ -28,6 +28,16 @@ class Finding:
     def message(self) -> str:
         """The cause and the advice as one text."""
         return f"{self.cause} {self.advice}".strip()
+
+
+class Reason(NamedTuple):
+    """A finding, before it is given the name of its check."""
+
+    level: Level
+    cause: str
+    exchanges: tuple[int, ...] = ()
+    rule: str = ""
+    advice: str = ""
 
 
 class Rejected(ReceiptError):

@@ -142,9 +142,8 @@ class Bundle:
                     raise Rejected("integrity", cause, LINE_ENDINGS)
             raise Rejected("integrity", cause)
         if litter:
-            yield Finding(
-                "integrity", "desktop-litter", "warning", f"Files that a desktop added were ignored: {listed(litter)}."
-            )
+            cause = f"Files that a desktop added were ignored: {listed(litter)}."
+            yield Finding("integrity", "desktop-litter", "warning", cause)
 
     def _has_hash(self, name: str, blocks: Iterable[bytes]) -> bool:
         sha256 = hashlib.sha256()

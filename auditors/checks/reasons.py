@@ -3,18 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from receipt.auditors.findings import Level
+from receipt.auditors.findings import Level, Reason
 from receipt.auditors.run.generation import Generation, ids
-
-
-class Reason(NamedTuple):
-    """A finding, before it is given the name of its check."""
-
-    level: Level
-    cause: str
-    exchanges: tuple[int, ...] = ()
-    rule: str = ""
-    advice: str = ""
 
 
 class Rule(NamedTuple):
@@ -42,3 +32,6 @@ def inconclusive(message: str, generations: Iterable[Generation] = ()) -> Reason
 def warning(message: str, generations: Iterable[Generation] = ()) -> Reason:
     """A reviewer should know this, but it doesn't change the verdict."""
     return Reason("warning", message, ids(generations))
+
+
+__all__ = ["Reason", "Rule", "fail", "inconclusive", "warning"]

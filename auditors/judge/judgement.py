@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from receipt.auditors.findings import Level
+from receipt.auditors.findings import Reason
 from receipt.auditors.judge.distances import Distance, Distances
 from receipt.auditors.judge.noise import Noise
 from receipt.auditors.run.generation import Generation
@@ -30,7 +30,7 @@ class Judgement:
 
     distances: Distances = field(default_factory=Distances)
     noise: Noise = field(default_factory=lambda: Noise(()))
-    reasons: list[tuple[Level, str, tuple[int, ...]]] = field(default_factory=list)
+    reasons: list[Reason] = field(default_factory=list)
     pools: list[Pool] = field(default_factory=list)
     beyond: set[Generation] = field(default_factory=set)  # these moved too far, alone or with their group
     undecided: set[Generation] = field(default_factory=set)  # these are not cleared, and `reasons` says why
