@@ -17,9 +17,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from receipt.auditors import AllowedKey, Audit, Finding, Policy, audit_bundle, parse_policy
-from receipt.report import markdown, matrix
-from receipt.report.matrix_rows import row_of
-from receipt.report.sections import build_report
+from receipt.report.content.matrix_rows import row_of
+from receipt.report.content.sections import build_report
+from receipt.report.render import markdown, matrix
 from receipt.schemas import EXCHANGES, MANIFEST
 from receipt.schemas.errors import ReceiptError
 from receipt.share.keys import load_signers

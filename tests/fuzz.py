@@ -21,8 +21,8 @@ with atheris.instrument_imports(include=["receipt", "zipfile"]):
     from receipt.auditors.run.from_exchange import read_generation
     from receipt.auditors.run.logprobs import read_logprobs
     from receipt.capture.relay.framing import RequestFramer
-    from receipt.report import markdown, page, terminal
-    from receipt.report.sections import build_report
+    from receipt.report.content.sections import build_report
+    from receipt.report.render import markdown, page, terminal
     from receipt.schemas import limits
     from receipt.schemas.compression import zstd
     from receipt.schemas.validation import violation

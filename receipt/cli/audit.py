@@ -24,7 +24,7 @@ def command(bundle: str, as_json: bool, **options: Any) -> None:
     import gc
     import json
 
-    from receipt.report import terminal
+    from receipt.report.render import terminal
 
     gc.set_threshold(20_000)  # An audit makes almost no cycles, and looking for them every 700 objects cost it 3%.
     audit = receipt.audit(bundle, **options)

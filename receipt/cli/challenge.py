@@ -23,7 +23,7 @@ def command(bundle: str, as_json: bool, **options: Any) -> None:
     from collections import Counter
 
     from receipt.challenge import challenge
-    from receipt.report import terminal
+    from receipt.report.render import terminal
 
     audit = receipt.audit(bundle, **options)
     if audit.verdict != "pass":

@@ -20,7 +20,7 @@ def command(a: Path, b: Path) -> None:
       receipt diff author.zip my-replay/
     """
     from receipt.auditors import open_case
-    from receipt.report import diff
+    from receipt.report.render import diff
 
     first, second = open_case(a), open_case(b)
     replies = diff.compare_replies(first, second)

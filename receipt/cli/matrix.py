@@ -8,7 +8,7 @@ from receipt.cli.report import format_of
 from receipt.cli.shared import print_lines, require_outside, say
 
 if TYPE_CHECKING:
-    from receipt.report.matrix import Matrix
+    from receipt.report.render.matrix import Matrix
 
 
 @click.command("matrix")
@@ -51,8 +51,8 @@ def command(
       receipt matrix h100.zip mi300.zip --baseline a100.zip --policy receipt.toml -o matrix.html
     """
     from receipt.auditors import read_policy
-    from receipt.report.matrix import Matrix
-    from receipt.report.matrix_rows import Terms, audit_all
+    from receipt.report.content.matrix_rows import Terms, audit_all
+    from receipt.report.render.matrix import Matrix
     from receipt.share.keys import load_signers
 
     if as_json and form not in (None, "json"):
@@ -76,7 +76,7 @@ def command(
 def _rendered(table: "Matrix", form: str) -> str:
     import json
 
-    from receipt.report import matrix
+    from receipt.report.render import matrix
 
     if form == "json":
         return json.dumps(table.to_json())

@@ -65,7 +65,7 @@ def command(
     from receipt.probes.target import ProbeError, Target
     from receipt.qualify.settings import Settings, policy_with_claims
     from receipt.qualify.writer import MODE
-    from receipt.report import terminal
+    from receipt.report.render import terminal
     from receipt.schemas.errors import ReceiptError
 
     seed = secrets.randbelow(10**9) if seed is None else seed
@@ -131,8 +131,8 @@ def _leave_files(audit: "Audit", bundle: Path, zipped: Path, report: Path) -> No
     import shlex
 
     from receipt.auditors import open_bundle
-    from receipt.report import markdown
-    from receipt.report.sections import build_report
+    from receipt.report.content.sections import build_report
+    from receipt.report.render import markdown
     from receipt.schemas.errors import printable
     from receipt.share.pack import pack
     from receipt.share.scan import scan

@@ -9,7 +9,7 @@ from receipt.cli.shared import audit_options, require_outside, say
 if TYPE_CHECKING:
     from receipt.auditors import Audit
     from receipt.challenge import Outcome
-    from receipt.report.sections import Report
+    from receipt.report.content.sections import Report
     from receipt.share.scan import Suspect
 
 # Even a quick challenge copies and hashes the files. With huge logs, that is as slow as the audit itself.
@@ -45,7 +45,7 @@ def command(
       receipt report bundle.zip > receipt.md
       receipt report bundle/ --format html -o receipt.html
     """
-    from receipt.report.sections import build_report
+    from receipt.report.content.sections import build_report
     from receipt.share.background import report_check
 
     if output:
@@ -67,9 +67,9 @@ def command(
 
 def _rendered(report: "Report", form: str) -> str:
     if form == "html":
-        from receipt.report.page import render
+        from receipt.report.render.page import render
     else:
-        from receipt.report.markdown import render
+        from receipt.report.render.markdown import render
     return render(report)
 
 

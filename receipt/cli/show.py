@@ -51,7 +51,8 @@ def command(
       receipt show bundle/ --sql 'SELECT mode, median(ttft_s) FROM generations GROUP BY mode'
     """
     from receipt.auditors import Database, generation_row, open_case, read_policy
-    from receipt.report import appendix, inside, terminal
+    from receipt.report.content import appendix
+    from receipt.report.render import inside, terminal
 
     if sum([number is not None, sql is not None, log is not None, pins]) > 1:
         raise click.UsageError("Give only one of ID, --sql, --log and --pins.")

@@ -51,7 +51,7 @@ def command(
     from receipt.qualify.shrink.__main__ import write_plan
     from receipt.qualify.shrink.script import write_script
     from receipt.qualify.shrink.shrinking import NotReproduced, Shrinker, traffic_failures
-    from receipt.report import terminal
+    from receipt.report.render import terminal
     from receipt.schemas.errors import ReceiptError
 
     require_outside(bundle, output)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from receipt.auditors.run.counters import series
-from receipt.report import reuse
+from receipt.report.content import reuse
 from receipt.schemas.engines import recognise
 from tests.drafts import PROMPT, Draft, claim, delta, found, sse, usage, whole
 

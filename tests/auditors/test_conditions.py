@@ -4,7 +4,7 @@ import pytest
 
 from receipt.auditors import Condition, first_token_times
 from receipt.auditors.judge.first_token import estimate
-from receipt.report.exploration import reached, why_not
+from receipt.report.content.exploration import reached, why_not
 from tests.drafts import PROMPT, Draft, delta, sse, usage, whole
 
 ALWAYS = {Condition.ALONE, Condition.REPEAT, Condition.WHOLE}

@@ -1,6 +1,6 @@
 import pytest
 
-from receipt.report.speed import change
+from receipt.report.content.speed import change
 from tests.drafts import PROMPT, Draft, whole
 
 

@@ -14,7 +14,7 @@ from receipt.qualify.recorded import starting_requests
 from receipt.qualify.scenes import Scene
 from receipt.qualify.settings import Settings
 from receipt.qualify.writer import Kind, Writer
-from receipt.report.exploration import reached
+from receipt.report.content.exploration import reached
 from receipt.schemas.engines import engines
 from tests.drafts import Draft, found
 from tests.qualify.rehearsed import PROMISES, Qualified, faulty

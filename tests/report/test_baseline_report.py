@@ -4,7 +4,7 @@ import pytest
 
 from receipt.auditors import checks
 from receipt.challenge import challenge
-from receipt.report.headline import headline
+from receipt.report.content.headline import headline
 from tests import support
 from tests.drafts import whole
 from tests.sides import Sides

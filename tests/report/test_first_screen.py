@@ -9,9 +9,10 @@ from markdown_it import MarkdownIt
 
 import receipt
 from receipt.auditors import Audit, Finding
-from receipt.report import headline, markdown, page, speed, terminal
-from receipt.report.overview import overview
-from receipt.report.sections import build_report
+from receipt.report.content import headline, speed
+from receipt.report.content.overview import overview
+from receipt.report.content.sections import build_report
+from receipt.report.render import markdown, page, terminal
 from tests import support
 from tests.drafts import PROMPT, Draft, claim, delta, scored, sse, usage, whole
 

@@ -6,8 +6,9 @@ import shutil
 import pytest
 from markdown_it import MarkdownIt
 
-from receipt.report import matrix, matrix_rows
-from receipt.report.matrix_rows import Terms, audit_all
+from receipt.report.content import matrix_rows
+from receipt.report.content.matrix_rows import Terms, audit_all
+from receipt.report.render import matrix
 from receipt.seal.signing import throwaway_key
 from tests import support
 from tests.drafts import KEY, PROMPT, Draft, whole

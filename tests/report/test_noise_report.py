@@ -1,9 +1,9 @@
 import re
 
-from receipt.report import markdown, page
-from receipt.report.headline import headline
-from receipt.report.noise_chart import noise_chart
-from receipt.report.sections import build_report
+from receipt.report.content.headline import headline
+from receipt.report.content.sections import build_report
+from receipt.report.render import markdown, page
+from receipt.report.render.noise_chart import noise_chart
 from tests.drafts import Draft
 from tests.noisy import Experiment
 

@@ -9,8 +9,8 @@ import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
-from receipt.report import markdown, page, terminal
-from receipt.report.sections import build_report
+from receipt.report.content.sections import build_report
+from receipt.report.render import markdown, page, terminal
 from tests import support
 from tests.drafts import PROMPT, Draft, claim, whole
 

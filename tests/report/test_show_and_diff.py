@@ -3,7 +3,7 @@ import json
 import pytest
 
 from receipt.auditors import open_case
-from receipt.report import diff
+from receipt.report.render import diff
 from tests import support
 from tests.drafts import PROMPT, Draft, scored, whole
 

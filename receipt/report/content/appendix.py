@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from receipt.auditors import TABLES, Case, Pin, counted, listed, tested_claims
-from receipt.report.equipment import machine_facts
-from receipt.report.section import Section
-from receipt.report.words import UNKNOWN, joined, percent
+from receipt.report.content.equipment import machine_facts
+from receipt.report.content.section import Section
+from receipt.report.content.words import UNKNOWN, joined, percent
 
 PIN_COLUMNS = ("Kind", "Name", "Hash or version", "Used by")
 NUMEROUS_PINS = {

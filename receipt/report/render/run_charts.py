@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from receipt.auditors import Case, Generation, Grade, shortened
-from receipt.report import speed
-from receipt.report.charts import BOTTOM, LABELLED_LEFT, TOP, Chart, Mark, Text
-from receipt.report.words import seconds
+from receipt.report.content import speed
+from receipt.report.content.words import seconds
+from receipt.report.render.charts import BOTTOM, LABELLED_LEFT, TOP, Chart, Mark, Text
 
 Item = TypeVar("Item")
 LABELLED_RIGHT = 230

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from receipt.auditors import shortened
-from receipt.report.section import Section
-from receipt.report.sections import Report
+from receipt.report.content.section import Section
+from receipt.report.content.sections import Report
 from receipt.schemas.errors import printable
 
 GITHUB_CHARACTERS = 65_536

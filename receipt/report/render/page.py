@@ -7,11 +7,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from receipt.auditors import LOCATED, Agreement, Case, Divergence, Generation, sentence
-from receipt.report import charts
-from receipt.report.noise_chart import noise_chart
-from receipt.report.run_charts import RunCharts
-from receipt.report.section import Entry
-from receipt.report.sections import Report
+from receipt.report.content.section import Entry
+from receipt.report.content.sections import Report
+from receipt.report.render import charts
+from receipt.report.render.noise_chart import noise_chart
+from receipt.report.render.run_charts import RunCharts
 from receipt.schemas.errors import printable
 
 CONTEXT_CHARACTERS = 600
@@ -54,7 +54,7 @@ def _visible(value: object) -> object:
 
 def fill(template: str, frame: Frame, **values: object) -> str:
     templates = Environment(
-        loader=PackageLoader("receipt.report", "."),
+        loader=PackageLoader("receipt.report.render", "."),
         autoescape=True,
         finalize=_visible,
         undefined=StrictUndefined,

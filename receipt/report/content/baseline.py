@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from receipt.auditors import FLOOR_NATS, Against, Case, Run, Server, Speed, counted
-from receipt.report import equipment, settings
-from receipt.report.section import Section
-from receipt.report.words import joined, quoted, verb
+from receipt.report.content import equipment, settings
+from receipt.report.content.section import Section
+from receipt.report.content.words import joined, quoted, verb
 
 AGREEMENT_WORDS = {
     "within_noise": "within the noise that the two sides' controls show",

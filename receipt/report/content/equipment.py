@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import PurePosixPath
 
 from receipt.auditors import Case, Pin, Record, Server, counted, shortened
-from receipt.report.words import UNKNOWN, joined, size
+from receipt.report.content.words import UNKNOWN, joined, size
 
 # llama.cpp calls its version `build_info`. The others that state one call it `version`.
 STATED_VERSIONS = [re.compile(rf'"{key}"\s*:\s*"([^"]{{1,80}})"') for key in ("build_info", "version")]

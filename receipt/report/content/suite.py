@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import click
 
 from receipt.auditors import Case, counted, shortened
-from receipt.report.section import Quote, Section
-from receipt.report.words import joined, seconds, size
+from receipt.report.content.section import Quote, Section
+from receipt.report.content.words import joined, seconds, size
 
 STREAMS = {"standard output": "logs/suite.stdout.log", "standard error": "logs/suite.stderr.log"}
 TAIL_BYTES = 1 << 16

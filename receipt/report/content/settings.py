@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from receipt.auditors import Case, Pin, Server, sentence
-from receipt.report import equipment
-from receipt.report.words import joined, quoted
+from receipt.report.content import equipment
+from receipt.report.content.words import joined, quoted
 
 FLAG = re.compile(r"--?[A-Za-z][^=\s]*|--$")  # a negative number is a value, not a flag
 SHORT_HASH = 12

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from receipt.auditors import Case, FirstToken, Timing, counted, first_token_times, sentence
-from receipt.report.section import Section
-from receipt.report.words import UNKNOWN, joined, percent, quoted, seconds, verb
+from receipt.report.content.section import Section
+from receipt.report.content.words import UNKNOWN, joined, percent, quoted, seconds, verb
 
 SHOWN = ("faster", "slower")  # the values of Timing.change that the trials support
 SAME_WITHIN = 0.01

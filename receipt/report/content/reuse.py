@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from receipt.auditors import Case, listed, named, shared_openings
-from receipt.report.section import Section
-from receipt.report.words import joined
+from receipt.report.content.section import Section
+from receipt.report.content.words import joined
 
 SOURCES = {
     "reply": "stated in the reply",

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from receipt.auditors import Case, Condition, Estimate, Reach, conditions_reached, first_token_times
-from receipt.report.section import Section
-from receipt.report.words import seconds
+from receipt.report.content.section import Section
+from receipt.report.content.words import seconds
 
 MOST_NAMED = 5
 WHY_NOT_SENT = {

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from receipt.auditors import Audit, Case, Generation, Grade, counted
-from receipt.report import baseline, equipment, noise, settings, speed
-from receipt.report.section import Entry
-from receipt.report.words import joined, quoted, verb
+from receipt.report.content import baseline, equipment, noise, settings, speed
+from receipt.report.content.section import Entry
+from receipt.report.content.words import joined, quoted, verb
 
 MOST_SENTENCES = 6  # under one label; the report's later sections have the rest
 EVIDENCE = {

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from receipt.auditors import Case, Timing, counted
-from receipt.report import diff_replies, diff_setup
-from receipt.report.appendix import NUMEROUS_PINS
-from receipt.report.diff_replies import Replies, compare_replies
-from receipt.report.diff_setup import Change
-from receipt.report.terminal import entry, table
-from receipt.report.words import percent, quoted, seconds
+from receipt.report.content import diff_replies, diff_setup
+from receipt.report.content.appendix import NUMEROUS_PINS
+from receipt.report.content.diff_replies import Replies, compare_replies
+from receipt.report.content.diff_setup import Change
+from receipt.report.content.words import percent, quoted, seconds
+from receipt.report.render.terminal import entry, table
 from receipt.schemas.errors import printable
 
 __all__ = ["compare_replies", "render"]

@@ -6,8 +6,8 @@ from itertools import islice
 from typing import Any
 
 from receipt.auditors import Case, Exchange, Generation, Message, generation_row, listed
-from receipt.report.terminal import table
-from receipt.report.words import seconds
+from receipt.report.content.words import seconds
+from receipt.report.render.terminal import table
 from receipt.schemas.errors import ReceiptError, printable
 
 LOGGED_AROUND_S = 0.05

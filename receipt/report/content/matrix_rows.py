@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from receipt.auditors import AllowedKey, Audit, Case, Finding, Policy, Server, audit_baseline, audit_bundle
-from receipt.report import equipment, headline, settings, speed
-from receipt.report.words import joined
+from receipt.report.content import equipment, headline, settings, speed
+from receipt.report.content.words import joined
 from receipt.schemas.errors import ReceiptError
 
 

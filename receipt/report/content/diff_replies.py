@@ -17,7 +17,7 @@ from receipt.auditors import (
     locate,
     too_wide,
 )
-from receipt.report.words import verb
+from receipt.report.content.words import verb
 
 SHARED_OPENING = 0.25  # of a prompt: more than a chat template and a short system prompt would explain
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from receipt.auditors import Audit, Case, counted, tested_claims
-from receipt.report import appendix, baseline, exploration, noise, reuse, speed, suite, trust
-from receipt.report.headline import headline
-from receipt.report.overview import overview
-from receipt.report.section import Entry, Section
+from receipt.report.content import appendix, baseline, exploration, noise, reuse, speed, suite, trust
+from receipt.report.content.headline import headline
+from receipt.report.content.overview import overview
+from receipt.report.content.section import Entry, Section
 
 if TYPE_CHECKING:
     from receipt.challenge import Outcome

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import click
 
 from receipt.auditors import Audit, Case, Finding, counted, shortened, tested_claims
-from receipt.report import exploration, reuse, speed, suite, trust
-from receipt.report.headline import headline
-from receipt.report.overview import overview
+from receipt.report.content import exploration, reuse, speed, suite, trust
+from receipt.report.content.headline import headline
+from receipt.report.content.overview import overview
 from receipt.schemas.errors import printable
 
 COLOURS = {"pass": "green", "fail": "red", "rejected": "magenta", "inconclusive": "yellow", "warning": "yellow"}

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from receipt.auditors import Audit, Case, counted, listed
-from receipt.report.section import Entry, Section
-from receipt.report.words import size
+from receipt.report.content.section import Entry, Section
+from receipt.report.content.words import size
 
 if TYPE_CHECKING:
     from receipt.challenge import Outcome

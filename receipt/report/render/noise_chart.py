@@ -4,8 +4,8 @@ import math
 from statistics import fmean
 
 from receipt.auditors import FLOOR_NATS, GROUP_LIMIT, Case, Kind, shortened
-from receipt.report.charts import BOTTOM, LABELLED_LEFT, TOP, Chart, Mark, Text
-from receipt.report.noise import series
+from receipt.report.content.noise import series
+from receipt.report.render.charts import BOTTOM, LABELLED_LEFT, TOP, Chart, Mark, Text
 
 LANE_HEIGHT, MOST_LANES, MOST_DOTS = 40, 12, 400
 COLOURS = {Kind.CONTINUED: "plain", Kind.BATCHED: "plain", Kind.CANDIDATE: "c0", Kind.CANARY: "c1"}

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from receipt.auditors import Case, Pin, Server
-from receipt.report import settings
-from receipt.report.equipment import machine_facts
-from receipt.report.settings import Setting, Settings
-from receipt.report.words import joined, quoted
+from receipt.report.content import settings
+from receipt.report.content.equipment import machine_facts
+from receipt.report.content.settings import Setting, Settings
+from receipt.report.content.words import joined, quoted
 
 ABSENT = "(none)"
 EDITED = "(edited since it was installed)"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from receipt.auditors import Audit, Case, Grade, counted, shortened
-from receipt.report import baseline, noise
-from receipt.report.words import joined, quoted, verb
+from receipt.report.content import baseline, noise
+from receipt.report.content.words import joined, quoted, verb
 
 LONGEST_CAUSE = 300
 NOTABLE_GAP = 0.01  # a smaller one is left to the line on agreement

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from receipt.auditors import EXIT_CODES, counted
-from receipt.report import markdown, terminal
-from receipt.report.matrix_rows import Row
-from receipt.report.section import Entry
-from receipt.report.words import joined, quoted, seconds, verb
+from receipt.report.content.matrix_rows import Row
+from receipt.report.content.section import Entry
+from receipt.report.content.words import joined, quoted, seconds, verb
+from receipt.report.render import markdown, terminal
 
 WORST_FIRST = ("rejected", "fail", "inconclusive", "pass")
 OUTCOMES = {
@@ -210,7 +210,7 @@ def as_markdown(matrix: Matrix) -> str:
 
 
 def as_html(matrix: Matrix) -> str:
-    from receipt.report.page import Frame, fill
+    from receipt.report.render.page import Frame, fill
 
     columns = matrix.columns
     frame = Frame(matrix.verdict, "Receipts", matrix.headline, matrix.overview)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from receipt.auditors import FLOOR_NATS, GROUP_LIMIT, Audit, Case, Distance, Kind, Pool, counted, moved
-from receipt.report.section import Section
-from receipt.report.words import quoted, verb
+from receipt.report.content.section import Section
+from receipt.report.content.words import quoted, verb
 
 NAMES = {Kind.CONTINUED: "Controls", Kind.BATCHED: "Controls in a batch", Kind.CANARY: "Canaries"}
 COLUMNS = ("Replies", "Number", "Mean distance (nats)", "Largest", "Times the noise")
