@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH):$(CONDA)/bin
 INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --editable
 RECEIPT := "$(BIN)/receipt"
 
-.PHONY: test test-slow test-vllm lint demo demo-llama demo-baseline scenarios bench sweep-noise sweep-qualify sweep-speed fuzz model llama-server
+.PHONY: test test-slow test-vllm lint demo demo-llama demo-baseline scenarios bench sweep-noise sweep-qualify sweep-speed fuzz model tiny-models llama-server
 
 test: lint
 	"$(BIN)/pytest" -n 2 --dist worksteal -m "not slow"
@@ -79,6 +79,11 @@ llama-server:
 
 model:
 	@test -f "$(MODEL)" || { $(MAKE) .venv/model.installed && "$(BIN)/python" examples/llama-cpp/convert.py "$(MODEL)"; }
+
+# The copy of the generator says which version of it wrote the models.
+tiny-models:
+	@cmp -s tests/real_bugs/models.py .engines/tiny/generator.txt || { $(MAKE) .venv/model.installed \
+	    && "$(BIN)/python" tests/real_bugs/models.py .engines/tiny && cp tests/real_bugs/models.py .engines/tiny/generator.txt; }
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: set PYTHON.")'

@@ -63,3 +63,9 @@ def oldest_python():
 def model():
     path = Path(os.environ.get("MODEL") or ENGINES / "smollm2-135m-q8_0.gguf")
     return path if path.exists() else missing("the model: run `make model`")
+
+
+def tiny_model(name):
+    """A model with random weights, such as `plain.gguf`. tests/real_bugs/models.py lists them."""
+    path = ENGINES / "tiny" / name
+    return path if path.exists() else missing("the tiny models: run `make tiny-models`")
