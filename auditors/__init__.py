@@ -42,4 +42,5 @@ from receipt.auditors.run.generation import BUSY, Generation, Source, named
 from receipt.auditors.run.prefixes import closest_prefixes
 from receipt.auditors.run.run import Run
 from receipt.auditors.run.servers import Server
+from receipt.auditors.run.setup import Setting, Setup, Value, read_flags
 from receipt.auditors.wording import counted, listed, sentence, shortened

@@ -7,8 +7,8 @@ claim that was written against the unlabelled bundle reads the same rows as befo
 from collections.abc import Mapping
 from dataclasses import replace
 
-from receipt.auditors.run.configuration import Configuration, configurations, signature
 from receipt.auditors.run.labels import InferredMode
+from receipt.auditors.run.mode_names import Traits, signature, traits
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.servers import Server
 from receipt.auditors.wording import shortened
@@ -25,7 +25,7 @@ def with_inferred_modes(run: Run, new_names: Mapping[str, str] | None) -> Run:
     """
     if run.modes.declared or len(run.serving) < 2:
         return run
-    alike = grouped(zip(run.serving, configurations(run.serving), strict=True), lambda both: signature(both[1]))
+    alike = grouped(zip(run.serving, traits(run.serving), strict=True), lambda both: signature(both[1]))
     if len(alike) < 2:
         return run
     inferred: dict[int, InferredMode] = {}
@@ -43,8 +43,8 @@ def with_inferred_modes(run: Run, new_names: Mapping[str, str] | None) -> Run:
     return replace(run, blocks=[block._replace(mode=run.mode_of(block)) for block in run.blocks])
 
 
-def _name(configuration: Configuration) -> str:
-    labels = (shortened(value.label, LONGEST_LABEL) for value in configuration.values())
+def _name(own: Traits) -> str:
+    labels = (shortened(value.label, LONGEST_LABEL) for value in own.values())
     return " ".join(filter(None, labels)) or PLAIN
 
 

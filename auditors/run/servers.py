@@ -10,6 +10,9 @@ from receipt.auditors.bundle.manifest import Pin, Process
 from receipt.auditors.run.generation import Generation
 from receipt.schemas.engines import Engine
 
+# llama.cpp calls its version `build_info`. The others that state one call it `version`.
+STATED_VERSIONS = [re.compile(rf'"{key}"\s*:\s*"([^"]{{1,80}})"') for key in ("build_info", "version")]
+
 
 class Scrape(NamedTuple):
     """One reading of a server's counters."""
@@ -63,6 +66,17 @@ class Server:
             elif Code(pin.kind) in (EXECUTABLE, SCRIPT, IMAGE) and not pin.worker:
                 found[Code(pin.kind)].add(pin.identity)
         return dict(found)
+
+    @cached_property
+    def version(self) -> str | None:
+        """The version that it states, or else that of its Python package."""
+        for pattern in STATED_VERSIONS:
+            for body in self.info:
+                if stated := pattern.search(body):
+                    return stated[1]
+        package = self.engine.name.lower().replace("-", "_")
+        packages = (pin for pin in self.pins if pin.kind == "package")
+        return next((pin.value for pin in packages if pin.name.lower().replace("-", "_") == package), None)
 
     @property
     def binary(self) -> str | None:

@@ -8,7 +8,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 import receipt
-from receipt.auditors import Audit, Finding
 from receipt.report.content import headline, speed
 from receipt.report.content.overview import overview
 from receipt.report.content.sections import build_report
@@ -107,20 +106,6 @@ def test_the_headline_counts_what_was_not_compared():
     draft = Draft().pair()
     draft.ask(prompt=f"Another. {PROMPT}", cached=900)
     assert "not compared" in headline.headline(draft.audit())
-
-
-@pytest.mark.parametrize(
-    ("message", "cause"),
-    [
-        ("It ran v1.2 of a.py. Fix it.", "It ran v1.2 of a.py."),
-        ("The claim 'It is. So fast' is false. Try again.", "The claim 'It is. So fast' is false."),
-        ("The engine's count doesn't fit. Don't worry.", "The engine's count doesn't fit."),
-        ("'" * 500, "'" * 299 + "…"),
-        (" 'a' " * 500, (" 'a' " * 60)[:299] + "…"),
-    ],
-)
-def test_the_cause_is_the_first_sentence_of_the_worst_finding(message, cause):
-    assert headline.cause(Audit(findings=[Finding("run", "fail", message)])) == cause
 
 
 def test_another_build_is_a_difference_and_an_unknown_process_is_never_called_the_same():

@@ -82,7 +82,7 @@ def test_a_wrong_question_gets_advice(bundle, arguments, said):
 @pytest.mark.parametrize(
     ("options", "status", "said"),
     [
-        ({"wall": 0.2}, 0, ["1 is the same", "2.00", "executable engine"]),
+        ({"wall": 0.2}, 0, ["1 is the same", "2.00", "engine (eeeeeeeeeeee)"]),
         ({"candidate": whole("The mill fell.", 999)}, 1, ["first differs at character 9"]),
         ({"candidate": {"error": "x"}}, 1, ["in B is error"]),
         ({"prompt": "Something else entirely. " * 9}, 4, ["share no", "1 is different."]),

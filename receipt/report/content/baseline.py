@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from receipt.auditors import FLOOR_NATS, Against, Case, Run, Server, Speed, counted
-from receipt.report.content import equipment, settings
+from receipt.report.content import equipment
+from receipt.report.content.differences import between
 from receipt.report.content.section import Section
 from receipt.report.content.words import joined, quoted, verb
 
@@ -98,8 +99,8 @@ def differences(case: Case) -> Iterator[str]:
         return
     ours, theirs = case.run, case.against.baseline.case.run
     sides = {"this run": _servers(ours), "the baseline": _servers(theirs)}
-    if all(servers and all(server.command for server in servers) for servers in sides.values()):
-        yield from settings.differences(sides)
+    if all(sides.values()):
+        yield from between(sides)
     if (machine := equipment.hardware(theirs.manifest.environment)) != equipment.hardware(ours.manifest.environment):
         yield f"The baseline ran on other hardware: {machine}."
 

@@ -7,8 +7,6 @@ from pathlib import PurePosixPath
 from receipt.auditors import Case, Pin, Record, Server, counted, shortened
 from receipt.report.content.words import UNKNOWN, joined, size
 
-# llama.cpp calls its version `build_info`. The others that state one call it `version`.
-STATED_VERSIONS = [re.compile(rf'"{key}"\s*:\s*"([^"]{{1,80}})"') for key in ("build_info", "version")]
 HUB_FOLDER = re.compile(r"/models--([^/]+)/")
 SHARD = re.compile(r"-\d+-of-\d+(?=\.\w+$)")
 BUILD_HASH = 8
@@ -54,24 +52,12 @@ def _name_of_weights(pin: Pin) -> str:
     return path.name
 
 
-def version(server: Server) -> str | None:
-    """The version that a server states, or else that of its Python package."""
-    for pattern in STATED_VERSIONS:
-        for body in server.info:
-            if stated := pattern.search(body):
-                return stated[1]
-    package = server.engine.name.lower().replace("-", "_")
-    packages = (pin for pin in server.pins if pin.kind == "package")
-    return next((pin.value for pin in packages if pin.name.lower().replace("-", "_") == package), None)
-
-
 def engine(server: Server) -> str:
     name = server.engine.name
     if name == UNKNOWN:
         program = [PurePosixPath(pin.name).name for pin in server.pins if pin.kind in ("executable", "script")]
         name = f"{program[-1]}, an engine that receipt doesn't know" if program else "not identified"
-    number = version(server)
-    return f"{name} {number}" if number else f"{name} (version not recorded)"
+    return f"{name} {server.version}" if server.version else f"{name} (version not recorded)"
 
 
 def build(server: Server) -> str | None:

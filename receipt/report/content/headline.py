@@ -1,6 +1,5 @@
 """The first lines of every report: the verdict in a plain sentence with its cause, and what limits it."""
 
-import re
 from collections.abc import Iterator
 
 from receipt.auditors import Audit, Case, Grade, counted, shortened
@@ -9,8 +8,6 @@ from receipt.report.content.words import joined, quoted, verb
 
 LONGEST_CAUSE = 300
 NOTABLE_GAP = 0.01  # a smaller one is left to the line on agreement
-# A sentence ends at a full stop that isn't inside a quotation from a reply.
-FIRST_SENTENCE = re.compile(r"""(?>(?<!\w)'[^']*'|"[^"]*"|.)*?\.(?= [A-Z0-9]|$)""", re.DOTALL)
 # How the headline names a check that failed beside the one whose cause it gives.
 FAULTS = {
     "run": "a command that failed",
@@ -50,12 +47,8 @@ def decision(audit: Audit) -> str:
 
 
 def cause(audit: Audit) -> str:
-    """The first sentence of the worst finding. The rest of a finding is detail and advice."""
-    if not audit.findings:
-        return ""
-    message = shortened(audit.findings[0].message, 2 * LONGEST_CAUSE)
-    first = FIRST_SENTENCE.match(message)
-    return shortened(first[0] if first else message, LONGEST_CAUSE)
+    """The cause of the worst finding, without its advice."""
+    return shortened(audit.findings[0].cause, LONGEST_CAUSE) if audit.findings else ""
 
 
 def _why_it_passes(case: Case) -> str:

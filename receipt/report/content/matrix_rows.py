@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from receipt.auditors import AllowedKey, Audit, Case, Finding, Policy, Server, audit_baseline, audit_bundle
-from receipt.report.content import equipment, headline, settings, speed
+from receipt.auditors import AllowedKey, Audit, Case, Finding, Policy, Server, Setup, audit_baseline, audit_bundle
+from receipt.report.content import equipment, headline, speed
 from receipt.report.content.words import joined
 from receipt.schemas.errors import ReceiptError
 
@@ -26,8 +26,7 @@ class Row:
     driver: str | None = None
     engine: str | None = None
     model: str | None = None
-    options: list[str] = field(default_factory=list)  # the flags and variables of its candidates' servers
-    libraries: dict[str, str] = field(default_factory=dict)  # the hash of each that those servers had loaded
+    setup: Setup = field(default_factory=Setup)  # of its candidates' servers
     median_s: dict[str, float] = field(default_factory=dict)  # of its candidates, by workload
 
     @property
@@ -46,8 +45,6 @@ def row_of(path: str, audit: Audit, is_baseline: bool = False) -> Row:
     machines = [case.run.manifest.environment, *case.run.manifest.nodes.values()]
     cards = [card for machine in machines for card in equipment.cards(machine)]
     drivers = dict.fromkeys(driver for machine in machines for driver in equipment.drivers(machine))
-    servers = _candidates_servers(case)
-    libraries = (pin for server in servers for pin in server.pins if pin.kind == "library")
     return Row(
         path,
         audit.to_json(),
@@ -57,8 +54,7 @@ def row_of(path: str, audit: Audit, is_baseline: bool = False) -> Row:
         driver=joined(drivers) or None,
         engine=_builds(case),
         model=joined(equipment.models(case)),
-        options=list(dict.fromkeys(text for server in servers for text in settings.options(server))),
-        libraries={settings.pin_setting(pin).name: pin.identity for pin in libraries},
+        setup=Setup.of(_candidates_servers(case)),
         median_s={t.workload: t.median_s for t in case.timings if speed.is_candidate(case, t.mode)},
     )
 

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from receipt.auditors import Audit, Case, Generation, Grade, counted
-from receipt.report.content import baseline, equipment, noise, settings, speed
+from receipt.report.content import baseline, equipment, noise, speed
+from receipt.report.content.differences import between, within
 from receipt.report.content.section import Entry
 from receipt.report.content.words import joined, quoted, verb
 
@@ -75,9 +76,9 @@ def _reference(case: Case, reference: Generation) -> str:
 
 def differences(case: Case) -> Iterator[str]:
     """What differs between the sides that were compared."""
-    said = [*baseline.differences(case), *settings.differences_within(case)]
+    said = [*baseline.differences(case), *within(case)]
     if case.outside and case.run.serving and case.outside.serving:
-        said += settings.differences({"this run": case.run.serving, "the replay": case.outside.serving})
+        said += between({"this run": case.run.serving, "the replay": case.outside.serving})
     if not said and len(case.run.serving) == 1 and case.pairs.compared and not case.against:
         said.append("None in the setup: one server answered both sides.")
     yield from said

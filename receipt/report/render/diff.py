@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from receipt.auditors import Case, Timing, counted
-from receipt.report.content import diff_replies, diff_setup
+from receipt.report.content import diff_replies
 from receipt.report.content.appendix import NUMEROUS_PINS
 from receipt.report.content.diff_replies import Replies, compare_replies
-from receipt.report.content.diff_setup import Change
+from receipt.report.content.differences import Change, changes
 from receipt.report.content.words import percent, quoted, seconds
 from receipt.report.render.terminal import entry, table
 from receipt.schemas.errors import printable
@@ -27,7 +27,7 @@ def render(a: Case, b: Case, replies: Replies) -> Iterator[str]:
     yield from entry("Speed", _speed(timings))
     yield from entry("Prompts", [" ".join(diff_replies.prompts(a, b))])
     yield ""
-    yield from _setup(diff_setup.changes(a, b))
+    yield from _setup(changes(a.run, b.run))
     if timings:
         yield from ("", _timings_table(timings))
     yield from ("", f"A  {a.run.bundle.identity}", f"B  {b.run.bundle.identity}")
@@ -64,7 +64,7 @@ def _folded(changes: list[Change]) -> tuple[list[Change], Counter[str]]:
     shown, seen = [], Counter[str]()
     for change in changes:
         kind = change.setting.kind
-        numerous = kind in NUMEROUS_PINS and diff_setup.EDITED not in change.a + change.b
+        numerous = kind in NUMEROUS_PINS and not change.edited
         if numerous:
             seen[kind] += 1
         if not numerous or seen[kind] <= MOST_OF_A_KIND:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from receipt.auditors import EXIT_CODES, counted
+from receipt.auditors import EXIT_CODES, Setup, counted
+from receipt.report.content.differences import beside, options
 from receipt.report.content.matrix_rows import Row
 from receipt.report.content.section import Entry
 from receipt.report.content.words import joined, quoted, seconds, verb
@@ -80,7 +81,7 @@ class Matrix:
             "Verdict": [row.verdict for row in rows],
             "Agreement": [_agreement(row) for row in rows],
             "Speed": [_speed(row, self._shared_workload) for row in rows],
-            "Setup": [", ".join(self.own_setup(row)) for row in rows],
+            "Setup": [", ".join(self.own_setups.get(row.path, [])) for row in rows],
             "Hardware": [row.hardware or "" for row in rows],
             "Driver": [(row.driver or "none") if row.intact else "" for row in rows],
             "Engine": [row.engine or "" for row in rows],
@@ -96,22 +97,14 @@ class Matrix:
         """The rows that need an explanation."""
         return [row for row in self.rows if row.verdict != "pass"]
 
-    def own_setup(self, row: Row) -> list[str]:
-        """What sets a row apart from the baseline. Without a baseline, it is each flag that some other row lacks."""
-        base = self.baseline
-        if not base or not base.intact or not row.intact:
-            return [text for text in row.options if text not in self._common_options]
-        said = [text for text in row.options if text not in base.options]
-        replaced = set(map(_name, said))
-        said += [f"without {text}" for text in base.options if text not in row.options and _name(text) not in replaced]
-        if rebuilt := [name for name, sha256 in row.libraries.items() if base.libraries.get(name, sha256) != sha256]:
-            said.append(f"another build of {joined(rebuilt, 2)}")
-        return said
-
     @cached_property
-    def _common_options(self) -> set[str]:
-        each = [set(row.options) for row in self.rows if row.intact]
-        return set.intersection(*each) if each else set()
+    def own_setups(self) -> dict[str, list[str]]:
+        """What sets each row apart from the baseline. Without one, it is each option that some other row lacks."""
+        rows, base = [row for row in self.rows if row.intact], self.baseline
+        if base and base.intact:
+            return {row.path: beside(row.setup, base.setup) for row in rows}
+        differences = Setup.diff([row.setup for row in rows])
+        return {row.path: options(own) for row, own in zip(rows, differences, strict=True)}
 
     @cached_property
     def _shared_workload(self) -> str | None:
@@ -130,11 +123,7 @@ class Matrix:
         facts = {
             name: getattr(row, name) for name in ("reason", "is_baseline", "hardware", "driver", "engine", "model")
         }
-        return {"path": row.path, **row.result, **facts, "setup": self.own_setup(row)}
-
-
-def _name(option: str) -> str:
-    return option.replace("=", " ").partition(" ")[0]
+        return {"path": row.path, **row.result, **facts, "setup": self.own_setups.get(row.path, [])}
 
 
 def _agreement(row: Row) -> str:
