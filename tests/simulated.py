@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from receipt.probes.target import Target
+from receipt.send.target import Target
 from tests.support import ROOT
 
 sys.path.append(str(ROOT / "examples" / "simulator"))

@@ -92,12 +92,12 @@ def command(
     from tqdm import tqdm
 
     from receipt.capture.suite import control
-    from receipt.probes.client import Client
-    from receipt.probes.controlled_run import CASES_WITH_CONTROLS, send_controls
-    from receipt.probes.controls import Controls
-    from receipt.probes.target import ProbeError, Target
     from receipt.probes.workloads import PROBES, Plan
     from receipt.schemas.errors import printable
+    from receipt.send.client import Client
+    from receipt.send.controlled_run import CASES_WITH_CONTROLS, send_controls
+    from receipt.send.controls import Controls
+    from receipt.send.target import SendError, Target
 
     probe = PROBES[name]
     settings: dict[str, Any] = {"tokens": probe.tokens, "reply_tokens": probe.reply_tokens, "cases": probe.cases}
@@ -116,7 +116,7 @@ def command(
             bar.total = None
             send_controls(client, client.answers, plan.seed, top_up=given["cases"] is None)
     if len(client.failures) == client.sent:
-        raise ProbeError(
+        raise SendError(
             f"No request was answered: {client.failures[0]}", "Check --model, --tokens and the server's log."
         )
     if client.failures:

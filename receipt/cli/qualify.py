@@ -62,11 +62,12 @@ def command(
     from receipt.capture.addresses import parse_url
     from receipt.capture.watch.scrapes import is_up
     from receipt.cli.recording import gather_options, record
-    from receipt.probes.target import ProbeError, Target
-    from receipt.qualify.settings import Settings, policy_with_claims
-    from receipt.qualify.writer import MODE
+    from receipt.qualify.claims import policy_with_claims
     from receipt.report.render import terminal
     from receipt.schemas.errors import ReceiptError
+    from receipt.send.factory import MODE
+    from receipt.send.settings import Settings
+    from receipt.send.target import SendError, Target
 
     seed = secrets.randbelow(10**9) if seed is None else seed
     owns_server = server is not None
@@ -96,7 +97,7 @@ def command(
     for path in filter(os.path.lexists, (zipped, report)):
         raise ReceiptError(f"{path} already exists.", "Move it away, or choose another name with -o.")
     if source:
-        from receipt.qualify.recorded import starting_requests
+        from receipt.send.recorded import starting_requests
 
         require_outside(source, output)
         starting_requests(source, "")
@@ -105,7 +106,7 @@ def command(
     if not owns_server:
         try:
             Target(url, os.environ.get(api_key_env), model, settings.seconds)
-        except ProbeError as error:  # its exit code would read as the verdict `fail`
+        except SendError as error:  # its exit code would read as the verdict `fail`
             raise ReceiptError(error.cause, error.advice) from None
 
     say(f"qualifying {url} for {minutes:g} {'minute' if minutes == 1 else 'minutes'} with --seed {seed}.")

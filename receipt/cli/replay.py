@@ -53,7 +53,7 @@ def command(
     from receipt.capture.options import Options
     from receipt.capture.watch.scrapes import is_up
     from receipt.cli.recording import record
-    from receipt.probes.replay import NOT_OVER_HTTP, selection
+    from receipt.replay.replaying import NOT_OVER_HTTP, selection
     from receipt.schemas.errors import ReceiptError
 
     require_outside(bundle, output)
@@ -71,7 +71,7 @@ def command(
         "model": model,
         "api_key_env": api_key_env,
     }
-    sender = [sys.executable, "-P", "-m", "receipt.probes.replay_main", json.dumps(settings)]
+    sender = [sys.executable, "-P", "-m", "receipt.replay", json.dumps(settings)]
     has_key = api_key_env if os.environ.get(api_key_env) else None
     options = Options(
         sender, output, [upstream], log=list(log), key=key, api_key_env=has_key, replay_of=run.bundle.identity

@@ -45,29 +45,29 @@ def command(
     from receipt.auditors import counted
     from receipt.capture.options import Options
     from receipt.cli.recording import record, signing_key
-    from receipt.probes.target import Target
-    from receipt.qualify.rehearsal import Rehearsal
-    from receipt.qualify.settings import Settings
-    from receipt.qualify.shrink.__main__ import write_plan
-    from receipt.qualify.shrink.script import write_script
-    from receipt.qualify.shrink.shrinking import NotReproduced, Shrinker, traffic_failures
     from receipt.report.render import terminal
     from receipt.schemas.errors import ReceiptError
+    from receipt.send.in_memory import InMemoryRun
+    from receipt.send.settings import Settings
+    from receipt.send.target import Target
+    from receipt.shrink.__main__ import write_plan
+    from receipt.shrink.script import write_script
+    from receipt.shrink.shrinking import NotReproduced, Shrinker, traffic_failures
 
     require_outside(bundle, output)
     audit = receipt.audit(bundle, policy=policy, references=references)
     traffic_failures(audit)
     has_key = api_key_env if os.environ.get(api_key_env) else None
-    sender = [sys.executable, "-P", "-m", "receipt.qualify.shrink"]
+    sender = [sys.executable, "-P", "-m", "receipt.shrink"]
     options = Options(sender, output, [upstream], key=key, api_key_env=has_key, replay_of=audit.bundle)
     options.check()
     signing_key(key)
     if os.path.lexists(script := Path(f"{os.path.normpath(os.path.expanduser(output))}.py")):
         raise ReceiptError(f"{script} already exists.", "Move it away, or choose another name with -o.")
 
-    settings, rehearsal = Settings(0, 60 * minutes, allow_flush, model=model), Rehearsal()
-    target = Target(upstream, os.environ.get(api_key_env), model, settings.seconds, rehearsal)
-    shrunk = Shrinker(target, rehearsal, settings, say).shrink(audit)
+    settings, memory = Settings(0, 60 * minutes, allow_flush, model=model), InMemoryRun()
+    target = Target(upstream, os.environ.get(api_key_env), model, settings.seconds, memory)
+    shrunk = Shrinker(target, memory, settings, say).shrink(audit)
     with tempfile.TemporaryDirectory(prefix="receipt-") as folder:
         write_plan(plan := Path(folder, "shrunk.json"), shrunk, target, api_key_env)
         options.command.append(str(plan))

@@ -1,1 +1,1 @@
-"""Ready workloads, and replay. They only send traffic; all judging is the auditor's."""
+"""`receipt probe`: ready workloads for a suite."""

@@ -6,9 +6,9 @@ from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
-from receipt.probes.client import CHAT, MESSAGES, Client, Label, Message, at_once
-from receipt.probes.prompts import CITIES, Build, Sizer, Story, conversation
-from receipt.probes.target import ProbeError
+from receipt.send.client import CHAT, MESSAGES, Client, Label, Message, at_once
+from receipt.send.prompts import CITIES, Build, Sizer, Story, conversation
+from receipt.send.target import SendError
 
 ASK_PASSKEY = "What is the passkey?"
 SHORT_REPLY = 8
@@ -108,7 +108,7 @@ def cancel(plan: Plan) -> None:
 
 def pressure(plan: Plan) -> None:
     if len(plan.tokens) != 2:
-        raise ProbeError("The probe `pressure` takes two lengths.", "Give --tokens LONG,SHORT, such as 8192,2048.")
+        raise SendError("The probe `pressure` takes two lengths.", "Give --tokens LONG,SHORT, such as 8192,2048.")
     short_size, long_size = sorted(plan.tokens)
     for case in range(plan.cases):
         longs = [plan.story((case, "long", number), long_size, _about) for number in range(LONG_PROMPTS)]
@@ -152,7 +152,7 @@ def _make_cold(plan: Plan) -> dict[str, Any]:
         return {}
     if switch := target.cold_switch(CHAT):
         return switch
-    raise ProbeError(
+    raise SendError(
         f"This server ({target.engine.name}) has no flush that receipt knows.",
         "Add --no-flush, and run a reference mode.",
     )

@@ -9,15 +9,15 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 
 from receipt.capture.suite.serving import LOG_VARIABLE
-from receipt.probes.client import Client
-from receipt.probes.target import Target
-from receipt.probes.variants import TOP_LOGPROBS
 from receipt.qualify.explore import Explorer
-from receipt.qualify.pace import Pace
-from receipt.qualify.recorded import starting_requests
-from receipt.qualify.session import ServerGone
-from receipt.qualify.settings import Settings
 from receipt.schemas.errors import ReceiptError
+from receipt.send.budget import TimeBudget
+from receipt.send.client import Client
+from receipt.send.planner import ServerGone
+from receipt.send.recorded import starting_requests
+from receipt.send.settings import Settings
+from receipt.send.target import Target
+from receipt.send.variants import TOP_LOGPROBS
 
 PROGRESS_LINES, LEAST_PROGRESS_S = 12, 5.0
 INTERRUPTED = 130
@@ -33,7 +33,7 @@ def clock(seconds: float) -> str:
 
 class Sender:
     def __init__(self, settings: Settings, source: str | None) -> None:
-        self._settings, self._source, self._pace = settings, source, Pace(settings.seconds)
+        self._settings, self._source, self._budget = settings, source, TimeBudget(settings.seconds)
         self._client: Client | None = None
         self._explorer: Explorer | None = None
 
@@ -42,9 +42,9 @@ class Sender:
         # The sending has a thread of its own, so that no hung request can keep this one past the deadline.
         done: Future[None] = Future()
         threading.Thread(target=self._send, args=(done,), daemon=True).start()
-        interval_s = max(LEAST_PROGRESS_S, self._pace.seconds / PROGRESS_LINES)
-        while not wait([done], min(interval_s, max(0.0, self._pace.seconds - self._pace.elapsed_s))).done:
-            if self._pace.elapsed_s >= self._pace.seconds:
+        interval_s = max(LEAST_PROGRESS_S, self._budget.seconds / PROGRESS_LINES)
+        while not wait([done], min(interval_s, max(0.0, self._budget.seconds - self._budget.elapsed_s))).done:
+            if self._budget.elapsed_s >= self._budget.seconds:
                 say("the time is up, so the requests still in flight are dropped.")
                 break
             say(self._progress())
@@ -64,25 +64,25 @@ class Sender:
             base_path = target.http.base_url.path.rstrip("/")
             recorded = starting_requests(Path(self._source), base_path) if self._source else []
             self._client = Client(target, logprobs=True, top_logprobs=TOP_LOGPROBS)
-            self._explorer = Explorer(self._client, self._pace, settings, recorded, say)
+            self._explorer = Explorer(self._client, self._budget, settings, recorded, say)
             self._explorer.run()
             done.set_result(None)
         except Exception as error:
             done.set_exception(error)
 
     def _progress(self) -> str:
-        time = f"{clock(self._pace.elapsed_s)} of {clock(self._pace.seconds)}"
+        time = f"{clock(self._budget.elapsed_s)} of {clock(self._budget.seconds)}"
         if not self._client or not self._explorer:
             return f"{time}: still finding out what the server can do."
-        session = self._explorer.session
-        sent = f"{self._client.sent:,} requests, {session.compared_hits:,} cache hits with a reference"
-        return f"{time}: {sent}; now sending {session.workload}."
+        planner = self._explorer.planner
+        sent = f"{self._client.sent:,} requests, {planner.compared_hits:,} cache hits with a reference"
+        return f"{time}: {sent}; now sending {planner.workload}."
 
     def _summarise(self) -> None:
         if not self._client or not self._explorer:
             say("the server was too slow to be tested in this time. Give it more --minutes.")
             return
-        sent = f"sent {self._client.sent:,} requests in {clock(self._pace.elapsed_s)}"
+        sent = f"sent {self._client.sent:,} requests in {clock(self._budget.elapsed_s)}"
         full = self._client.sent >= self._settings.most_requests
         say(f"{sent}, which is the most for one run. Another seed will explore further." if full else f"{sent}.")
         if capacity := self._explorer.stage.capacity:

@@ -8,15 +8,15 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import combinations
 
-from receipt.probes.client import Client
-from receipt.probes.operations import Request
-from receipt.qualify import edits
-from receipt.qualify.look import Cold, Look, describe
-from receipt.qualify.pace import Pace
-from receipt.qualify.scenes import PATTERNS, Scene, Stage
-from receipt.qualify.session import OutOfTime, Session
-from receipt.qualify.settings import Settings
-from receipt.qualify.writer import LONGER_REPLIES, REPLY_TOKENS, Kind, Writer
+from receipt.qualify.scenes import PATTERNS, Scene, SceneContext
+from receipt.send import edits
+from receipt.send.budget import TimeBudget
+from receipt.send.client import Client
+from receipt.send.factory import LONGER_REPLIES, REPLY_TOKENS, Kind, PromptFactory
+from receipt.send.features import Cold, FeatureFinder, describe
+from receipt.send.operations import Request
+from receipt.send.planner import OutOfTime, Planner
+from receipt.send.settings import Settings
 
 # The opening is enough for a verdict. The cheapest scenes come first, because a slow server doesn't get to the end.
 OPENING = (Scene("both-ways"), *[Scene("repeat")] * 3, Scene("dialog"), Scene("branch"), Scene("tiny-reply"))
@@ -43,18 +43,23 @@ RECORDED_IN_CORE = 0.25  # of the whole time
 
 class Explorer:
     def __init__(
-        self, client: Client, pace: Pace, settings: Settings, recorded: list[Request], say: Callable[[str], None]
+        self,
+        client: Client,
+        budget: TimeBudget,
+        settings: Settings,
+        recorded: list[Request],
+        say: Callable[[str], None],
     ) -> None:
         """Looks at the server first. Raises NoVerdict if there is no point in going on."""
-        self._client, self._pace, self._settings = client, pace, settings
+        self._client, self._budget, self._settings = client, budget, settings
         self._chance = random.Random(settings.seed)
-        self._writer = Writer(client, settings.seed)
-        look = Look(client, self._writer, pace, settings)
-        self._facts = look.facts()
-        say(describe(self._facts, client))
-        self._offers = cache(partial(look.offers, facts=self._facts))
-        self.session = Session(client, self._writer, pace, self._facts, settings)
-        self.stage = Stage(self.session, self._writer, pace, self._facts, self._chance)
+        self._factory = PromptFactory(client, settings.seed)
+        look = FeatureFinder(client, self._factory, budget, settings)
+        self._features = look.features()
+        say(describe(self._features, client))
+        self._offers = cache(partial(look.offers, features=self._features))
+        self.planner = Planner(client, self._factory, budget, self._features, settings)
+        self.stage = SceneContext(self.planner, self._factory, budget, self._features, self._chance)
         self._recorded = [self._adopted(request) for request in recorded]
         self._tried: Counter[object] = Counter()
 
@@ -85,27 +90,29 @@ class Explorer:
 
     def _replay_recorded(self) -> None:
         """Send the user's requests in their order, each twice, for a part of the time."""
-        until_s = self._pace.elapsed_s + RECORDED_IN_CORE * self._pace.seconds
+        until_s = self._budget.elapsed_s + RECORDED_IN_CORE * self._budget.seconds
         with suppress(OutOfTime):
             for request in self._recorded:
-                if self._pace.elapsed_s + 2 * self.session.cost_s(request) < until_s and self._can_judge(request):
+                if self._budget.elapsed_s + 2 * self.planner.cost_s(request) < until_s and self._can_judge(request):
                     self._balance(2)
-                    self.session.workload = "recorded"
-                    self.session.send(request)
-                    self.session.send(request)
-                    self.session.settle()
-        self.session.settle()
+                    self.planner.workload = "recorded"
+                    self.planner.send(request)
+                    self.planner.send(request)
+                    self.planner.settle()
+        self.planner.settle()
 
     def _can_judge(self, request: Request) -> bool:
         """Whether it fits, can be made cold, and has the logprobs that tell this engine's noise from a fault."""
-        has_switch = self._facts.cold in (Cold.FLUSH, Cold.FIRST_SIGHT) or self._client.target.cold_switch(request.path)
-        has_logprobs = request.body.get("top_logprobs") or not self.session.scale.needed
-        return bool(has_switch and has_logprobs) and self._writer.tokens_in(request) < 0.8 * self.session.context
+        has_switch = self._features.cold in (Cold.FLUSH, Cold.FIRST_SIGHT) or self._client.target.cold_switch(
+            request.path
+        )
+        has_logprobs = request.body.get("top_logprobs") or not self.planner.scale.needed
+        return bool(has_switch and has_logprobs) and self._factory.tokens_in(request) < 0.8 * self.planner.context
 
     def _random_scene(self) -> Scene:
-        chance, block = self._chance, self._facts.block or 1
+        chance, block = self._chance, self._features.block or 1
         name = chance.choice(list(PATTERNS))
-        edges = [*EDGES, block * (self._facts.shortest // block + chance.randint(1, 4))]
+        edges = [*EDGES, block * (self._features.shortest // block + chance.randint(1, 4))]
         return Scene(
             name,
             kind=chance.choice([Kind.PLAIN, Kind.PLAIN, *Kind]),
@@ -118,7 +125,7 @@ class Explorer:
     def _fitted(self, scene: Scene) -> Scene | None:
         """The scene as this server can play it, or None if it can't."""
         pattern = PATTERNS[scene.pattern]
-        if (pattern.streams and not self._client.streams) or (pattern.flushes and not self._facts.can_flush):
+        if (pattern.streams and not self._client.streams) or (pattern.flushes and not self._features.can_flush):
             return None
         # Engines parse tools and thoughts differently in a stream, and refuse some kinds there altogether.
         if pattern.streams or pattern.plain:
@@ -131,25 +138,25 @@ class Explorer:
 
     def _cut_down(self, scene: Scene) -> Scene | None:
         """Shorten its prompts, and then send fewer at once, until it fits the context and the time."""
-        pattern, facts, session = PATTERNS[scene.pattern], self._facts, self.session
-        width = min(scene.width, session.most_in_flight) if pattern.prefills_for_each else 1
-        if facts.cold is Cold.FIRST_SIGHT and pattern.unreferenced:
+        pattern, features, planner = PATTERNS[scene.pattern], self._features, self.planner
+        width = min(scene.width, planner.most_in_flight) if pattern.prefills_for_each else 1
+        if features.cold is Cold.FIRST_SIGHT and pattern.unreferenced:
             width = min(width, 4)
-        tokens, reply_tokens = max(scene.tokens, facts.shortest), LONGER_REPLIES.get(scene.kind, REPLY_TOKENS)
+        tokens, reply_tokens = max(scene.tokens, features.shortest), LONGER_REPLIES.get(scene.kind, REPLY_TOKENS)
         while True:
             prefills = pattern.prefills + pattern.prefills_for_each * width
-            cost_s = prefills * self._pace.cost_s(tokens, reply_tokens) + session.scale.owed_s(tokens, width)
+            cost_s = prefills * self._budget.cost_s(tokens, reply_tokens) + planner.scale.owed_s(tokens, width)
             # The slots of some engines share one context.
-            fits = (tokens + reply_tokens) * min(width, facts.stated.slots or 1) < 0.85 * session.context
-            if fits and cost_s < min(SCENE_SHARE * self._pace.seconds, self._pace.left_s):
+            fits = (tokens + reply_tokens) * min(width, features.stated.slots or 1) < 0.85 * planner.context
+            if fits and cost_s < min(SCENE_SHARE * self._budget.seconds, self._budget.left_s):
                 break
-            if tokens // 2 >= facts.shortest:
+            if tokens // 2 >= features.shortest:
                 tokens //= 2
-            elif tokens > facts.shortest and scene.pattern != "edge":
-                tokens = facts.shortest
+            elif tokens > features.shortest and scene.pattern != "edge":
+                tokens = features.shortest
             elif width > 2:
                 width //= 2
-            elif cost_s < self._pace.left_s / 2 or scene == Scene("repeat"):  # the session may still refuse it
+            elif cost_s < self._budget.left_s / 2 or scene == Scene("repeat"):  # the session may still refuse it
                 break
             else:
                 return None
@@ -171,12 +178,12 @@ class Explorer:
             self._balance(2 * scene.width + 2 if pattern.unreferenced else 0)
             root = self._root(scene)
             # The noise test judges each workload by itself, so there are few of them, each with many prompts.
-            self.session.workload = f"twins-{scene.kind}" if scene.pattern == "twins" else scene.pattern
+            self.planner.workload = f"twins-{scene.kind}" if scene.pattern == "twins" else scene.pattern
             pattern.play(self.stage, scene, root)
         except OutOfTime:
             return False
         finally:
-            self.session.settle()
+            self.planner.settle()
         if scene.origin == "new" and not pattern.own_prompts:
             self.stage.tree.append(root)
         del self.stage.tree[:-TREE_SIZE]
@@ -187,18 +194,20 @@ class Explorer:
         pool = {"new": [], "tree": self.stage.tree, "recorded": self._recorded}[scene.origin]
         for request in self._chance.sample(pool, min(len(pool), DRAWS)):
             usable = edits.can_grow(request) or not PATTERNS[scene.pattern].grows
-            if usable and self._can_judge(request) and self._writer.tokens_in(request) < 1.2 * scene.tokens:
+            if usable and self._can_judge(request) and self._factory.tokens_in(request) < 1.2 * scene.tokens:
                 return request
         return self.stage.new(scene)
 
     def _balance(self, unreferenced: int) -> None:
         """A pass needs half of all hits compared. Before hits that can't be, send enough that can."""
-        session = self.session
-        for _ in range(4 * unreferenced if self._facts.cold is Cold.FIRST_SIGHT else 0):
-            if session.compared_hits > 1.25 * (session.uncompared_hits + unreferenced):
+        planner = self.planner
+        for _ in range(4 * unreferenced if self._features.cold is Cold.FIRST_SIGHT else 0):
+            if planner.compared_hits > 1.25 * (planner.uncompared_hits + unreferenced):
                 return
-            session.workload = "repeat"
-            PATTERNS["repeat"].play(self.stage, Scene("repeat"), self.stage.new(Scene("", tokens=self._facts.shortest)))
+            planner.workload = "repeat"
+            PATTERNS["repeat"].play(
+                self.stage, Scene("repeat"), self.stage.new(Scene("", tokens=self._features.shortest))
+            )
 
 
 def _pairs(scene: Scene) -> Iterator[object]:

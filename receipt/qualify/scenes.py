@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from receipt.probes.operations import Answer, Request
-from receipt.probes.target import ProbeError
-from receipt.qualify import edits
-from receipt.qualify.look import Cold, Facts
-from receipt.qualify.pace import Pace
-from receipt.qualify.session import Session
-from receipt.qualify.writer import REPLY_TOKENS, Kind, Writer
+from receipt.send import edits
+from receipt.send.budget import TimeBudget
+from receipt.send.factory import REPLY_TOKENS, Kind, PromptFactory
+from receipt.send.features import Cold, ServerFeatures
+from receipt.send.operations import Answer, Request
+from receipt.send.planner import Planner
+from receipt.send.target import SendError
 
 LONG_REPLIES = (64, 300)
 LONG_REPLY_S, QUICK_S = 3.0, 1.0
@@ -33,151 +33,161 @@ class Scene:
     origin: str = "new"  # where the root comes from: "new", "tree" or "recorded"
 
 
-class Stage:
+class SceneContext:
     """What every pattern works with."""
 
-    def __init__(self, session: Session, writer: Writer, pace: Pace, facts: Facts, chance: random.Random) -> None:
-        self.session, self.writer, self.pace, self.facts, self.chance = session, writer, pace, facts, chance
+    def __init__(
+        self,
+        planner: Planner,
+        factory: PromptFactory,
+        budget: TimeBudget,
+        features: ServerFeatures,
+        chance: random.Random,
+    ) -> None:
+        self.planner, self.factory, self.budget, self.features, self.chance = planner, factory, budget, features, chance
         self.tree: list[Request] = []  # requests that later scenes may revisit or grow from
         self.churn_size = FIRST_CHURN
         self.capacity: tuple[int, int | None] | None = None  # tokens of traffic that a prompt survived, and didn't
 
     def new(self, scene: Scene) -> Request:
-        return self.writer.request(self.writer.story(scene.tokens), scene.kind, scene.stream)
+        return self.factory.request(self.factory.story(scene.tokens), scene.kind, scene.stream)
 
     def room_after(self, request: Request) -> int:
-        return max(REPLY_TOKENS, int(0.9 * self.session.context) - self.writer.tokens_in(request))
+        return max(REPLY_TOKENS, int(0.9 * self.planner.context) - self.factory.tokens_in(request))
 
     def with_long_reply(self, request: Request) -> Request:
         """Long enough to still be running when something else happens, but cheap on a slow server."""
-        affordable = LONG_REPLY_S / max(self.pace.decode_s(1), 1e-6)
+        affordable = LONG_REPLY_S / max(self.budget.decode_s(1), 1e-6)
         tokens = min(max(2 * REPLY_TOKENS, int(affordable)), LONG_REPLIES[-1], self.room_after(request))
         return edits.with_reply_limit(request, tokens)
 
 
-def repeat(stage: Stage, scene: Scene, root: Request) -> None:
-    stage.session.first(root)
-    stage.session.send(root)
+def repeat(stage: SceneContext, scene: Scene, root: Request) -> None:
+    stage.planner.first(root)
+    stage.planner.send(root)
 
 
-def both_ways(stage: Stage, scene: Scene, root: Request) -> None:
+def both_ways(stage: SceneContext, scene: Scene, root: Request) -> None:
     """The same request streamed and whole."""
-    stage.session.first(root)
+    stage.planner.first(root)
     for stream in (True, False):
-        stage.session.send(edits.with_stream(root, stream))
+        stage.planner.send(edits.with_stream(root, stream))
 
 
-def dialog(stage: Stage, scene: Scene, root: Request) -> None:
+def dialog(stage: SceneContext, scene: Scene, root: Request) -> None:
     """A follow-up, an edit of that follow-up, and the first turn again."""
-    answer = stage.session.first(root).text
+    answer = stage.planner.first(root).text
     for question in stage.chance.sample(edits.QUESTIONS, 2):
         stage.tree.append(turn := edits.followed_up(root, answer, question))
-        stage.session.send(turn)
-    stage.session.send(root)
+        stage.planner.send(turn)
+    stage.planner.send(root)
 
 
-def branch(stage: Stage, scene: Scene, root: Request) -> None:
+def branch(stage: SceneContext, scene: Scene, root: Request) -> None:
     """Requests that part from the root in its middle, and then the root, which they must have left intact."""
     if scene.origin != "tree":  # An old root may have been evicted, and is then served from its branches.
-        stage.session.first(root)
-        stage.session.send(edits.shortened(root, stage.chance))
+        stage.planner.first(root)
+        stage.planner.send(edits.shortened(root, stage.chance))
     branches = [edits.branched(root, stage.chance) for _ in range(scene.width)]
     stage.tree += branches[:2]
-    stage.session.together(branches)
-    stage.session.send(root)
+    stage.planner.together(branches)
+    stage.planner.send(root)
 
 
-def rewind(stage: Stage, scene: Scene, root: Request) -> None:
+def rewind(stage: SceneContext, scene: Scene, root: Request) -> None:
     """A request sent again after a long reply, which the engine must take back."""
-    is_quick = stage.pace.decode_s(LONG_REPLIES[-1]) < LONG_REPLY_S
+    is_quick = stage.budget.decode_s(LONG_REPLIES[-1]) < LONG_REPLY_S
     tokens = stage.chance.choice(LONG_REPLIES) if is_quick else LONG_REPLIES[0]
-    stage.session.first(root)
-    stage.session.send(edits.with_reply_limit(root, min(tokens, stage.room_after(root))))
-    stage.session.send(root)
+    stage.planner.first(root)
+    stage.planner.send(edits.with_reply_limit(root, min(tokens, stage.room_after(root))))
+    stage.planner.send(root)
 
 
-def tiny_reply(stage: Stage, scene: Scene, root: Request) -> None:
+def tiny_reply(stage: SceneContext, scene: Scene, root: Request) -> None:
     """A request that ends in its first step fills the cache, and longer ones then read it."""
     one = edits.with_reply_limit(root, 1)
-    stage.session.first(one)
+    stage.planner.first(one)
     for request in (root, one):
-        stage.session.send(request)
+        stage.planner.send(request)
 
 
-def edge(stage: Stage, scene: Scene, root: Request) -> None:
+def edge(stage: SceneContext, scene: Scene, root: Request) -> None:
     """Prompts of exactly the scene's length, and of one token less and one more."""
-    with suppress(ProbeError):  # no prompt has exactly that length
-        story = stage.writer.exact_story(scene.tokens)
-        stage.session.first(stage.writer.resized(story, 0))
+    with suppress(SendError):  # no prompt has exactly that length
+        story = stage.factory.exact_story(scene.tokens)
+        stage.planner.first(stage.factory.resized(story, 0))
         for words in (0, 1, -1):
-            stage.session.send(stage.writer.resized(story, words))
+            stage.planner.send(stage.factory.resized(story, words))
 
 
-def context_end(stage: Stage, scene: Scene, root: Request) -> None:
+def context_end(stage: SceneContext, scene: Scene, root: Request) -> None:
     """A reply that runs past the end of the context, where some engines shift the cache to make room."""
-    context = stage.facts.stated.context or 0
-    if not 0 < context <= LARGEST_FILLED_CONTEXT or 6 * stage.pace.cost_s(context, 2 * ROOM) > stage.pace.left_s / 3:
+    context = stage.features.stated.context or 0
+    if (
+        not 0 < context <= LARGEST_FILLED_CONTEXT
+        or 6 * stage.budget.cost_s(context, 2 * ROOM) > stage.budget.left_s / 3
+    ):
         return
-    with suppress(ProbeError):
-        request = stage.writer.request(stage.writer.exact_story(context - ROOM))
-        stage.session.first(request)
-        stage.session.send(edits.with_reply_limit(request, 2 * ROOM))
-        stage.session.send(request)
+    with suppress(SendError):
+        request = stage.factory.request(stage.factory.exact_story(context - ROOM))
+        stage.planner.first(request)
+        stage.planner.send(edits.with_reply_limit(request, 2 * ROOM))
+        stage.planner.send(request)
 
 
-def twins(stage: Stage, scene: Scene, root: Request) -> None:
+def twins(stage: SceneContext, scene: Scene, root: Request) -> None:
     """Two requests that differ in one thing only, which the cache must tell apart."""
-    story = stage.writer.story(scene.tokens)
-    one, twin = (stage.writer.request(story, scene.kind, scene.stream, twin) for twin in (False, True))
-    if stage.facts.cold is Cold.FIRST_SIGHT:  # only the first of the two can be compared
+    story = stage.factory.story(scene.tokens)
+    one, twin = (stage.factory.request(story, scene.kind, scene.stream, twin) for twin in (False, True))
+    if stage.features.cold is Cold.FIRST_SIGHT:  # only the first of the two can be compared
         one, twin = twin, one
-    stage.session.first(twin)
+    stage.planner.first(twin)
     for request in (one, one, twin):
-        stage.session.send(request)
+        stage.planner.send(request)
     stage.tree.append(one)
 
 
-def crowd(stage: Stage, scene: Scene, root: Request) -> None:
+def crowd(stage: SceneContext, scene: Scene, root: Request) -> None:
     """Many users on a few system prompts at once, each with a passkey that no other may see."""
     # Replies to one prompt are noisy alike, so a crowd on a single one could pass for a fault of the whole workload.
     roots = [root, *(stage.new(scene) for _ in range((scene.width - 1) // USERS_OF_A_PROMPT))]
     for request in roots:
-        stage.session.first(request)
+        stage.planner.first(request)
     sessions = [edits.as_session(roots[number % len(roots)], stage.chance) for number in range(scene.width)]
     for _ in range(2):
-        stage.session.together(sessions)
+        stage.planner.together(sessions)
 
 
-def flood(stage: Stage, scene: Scene, root: Request) -> None:
+def flood(stage: SceneContext, scene: Scene, root: Request) -> None:
     """Many different prompts at once, and then again."""
     requests = [root, *(stage.new(scene) for _ in range(scene.width - 1))]
-    if stage.facts.cold is Cold.FIRST_SIGHT:  # a reference must not have been sent beside others
+    if stage.features.cold is Cold.FIRST_SIGHT:  # a reference must not have been sent beside others
         for request in requests:
-            stage.session.first(request)
+            stage.planner.first(request)
     else:
-        stage.session.together(requests)
-    stage.session.together(requests[::-1])
+        stage.planner.together(requests)
+    stage.planner.together(requests[::-1])
 
 
-def _drop_then_resend(stage: Stage, scene: Scene, dropped: Request, root: Request) -> Answer:
+def _drop_then_resend(stage: SceneContext, scene: Scene, dropped: Request, root: Request) -> Answer:
     """Returns what the dropped request got."""
-    others = [stage.new(replace(scene, tokens=stage.facts.shortest)) for _ in range(scene.width - 1)]
-    answers = stage.session.together([dropped, *others])
-    stage.session.send(root)
-    stage.session.together([root, *others])
+    others = [stage.new(replace(scene, tokens=stage.features.shortest)) for _ in range(scene.width - 1)]
+    answers = stage.planner.together([dropped, *others])
+    stage.planner.send(root)
+    stage.planner.together([root, *others])
     return answers[0]
 
 
-def cancel_decode(stage: Stage, scene: Scene, root: Request) -> None:
-    stage.session.first(root)
+def cancel_decode(stage: SceneContext, scene: Scene, root: Request) -> None:
+    stage.planner.first(root)
     _drop_then_resend(stage, scene, replace(edits.with_stream(stage.with_long_reply(root), True), drop=True), root)
 
 
-def cancel_prefill(stage: Stage, scene: Scene, root: Request) -> None:
+def cancel_prefill(stage: SceneContext, scene: Scene, root: Request) -> None:
     """The length of a prefill can only be guessed, so each try hangs up sooner, until enough came before any output."""
-    wanted = 2 if stage.session.cost_s(root) < QUICK_S else 1
+    wanted = 2 if stage.planner.cost_s(root) < QUICK_S else 1
     for share in PREFILL_SHARES:
-        after_s = share * stage.pace.prefill_s(stage.writer.tokens_in(root))
+        after_s = share * stage.budget.prefill_s(stage.factory.tokens_in(root))
         answer = _drop_then_resend(stage, scene, replace(stage.with_long_reply(root), drop_after_s=after_s), root)
         wanted -= answer.dropped and not answer.reply.has_output()
         if not wanted:
@@ -185,49 +195,49 @@ def cancel_prefill(stage: Stage, scene: Scene, root: Request) -> None:
         root = stage.new(scene)
 
 
-def flush_while_busy(stage: Stage, scene: Scene, root: Request) -> None:
+def flush_while_busy(stage: SceneContext, scene: Scene, root: Request) -> None:
     running = edits.with_stream(stage.with_long_reply(root), True)
-    stage.session.first(running)
-    stage.session.send(running, on_output=stage.session.flush)
+    stage.planner.first(running)
+    stage.planner.send(running, on_output=stage.planner.flush)
     # The running request may rightly have put its prompt back, so only a second flush promises a cold start.
-    stage.session.flush()
-    stage.session.send(root)
-    stage.session.send(root)
+    stage.planner.flush()
+    stage.planner.send(root)
+    stage.planner.send(root)
 
 
-def churn(stage: Stage, scene: Scene, root: Request) -> None:
+def churn(stage: SceneContext, scene: Scene, root: Request) -> None:
     """Plant facts, push other prompts through the cache until it must evict, and come back to the facts."""
-    session, share_s = stage.session, stage.pace.left_s / 4
+    planner, share_s = stage.planner, stage.budget.left_s / 4
     planted = [("revisit-late", root), ("revisit-late", stage.new(replace(scene, kind=Kind.FACT)))]
-    if 0.9 * session.context > LONG_PROMPT and 4 * stage.pace.prefill_s(LONG_PROMPT) < share_s:
+    if 0.9 * planner.context > LONG_PROMPT and 4 * stage.budget.prefill_s(LONG_PROMPT) < share_s:
         planted.append(("revisit-long", stage.new(replace(scene, kind=Kind.FACT, tokens=LONG_PROMPT))))
     # These two come back after a relative has, so that they are served partly from the cache even if evicted.
     sibling, parent = stage.new(scene), stage.new(scene)
     turn = edits.followed_up(parent, "", edits.QUESTIONS[0])
     related = [(edits.branched(sibling, stage.chance), sibling), (parent, turn)]
     for _, request in (*planted, *related):
-        session.first(request)
-    size = min(stage.churn_size, int(share_s / stage.pace.cost_s(scene.tokens, FILLER_TOKENS)))
+        planner.first(request)
+    size = min(stage.churn_size, int(share_s / stage.budget.cost_s(scene.tokens, FILLER_TOKENS)))
     fillers = [edits.with_reply_limit(stage.new(scene), FILLER_TOKENS) for _ in range(size)]
     for at in range(0, size, FILLERS_AT_ONCE):
-        session.together(fillers[at : at + FILLERS_AT_ONCE], compared=False)
+        planner.together(fillers[at : at + FILLERS_AT_ONCE], compared=False)
     _measure_capacity(stage, scene, fillers)
     for workload, request in planted:
-        session.workload = workload
-        session.send(request)
-    session.workload = "revisit-related"
+        planner.workload = workload
+        planner.send(request)
+    planner.workload = "revisit-related"
     for relative, request in related:
-        session.together([relative], compared=False)
-        session.send(request)
-    if stage.facts.has_counts:
-        _readmit(stage, max(stage.writer.tokens_in(request) for request in [*stage.tree, *fillers, planted[-1][1]]))
+        planner.together([relative], compared=False)
+        planner.send(request)
+    if stage.features.has_counts:
+        _readmit(stage, max(stage.factory.tokens_in(request) for request in [*stage.tree, *fillers, planted[-1][1]]))
 
 
-def _measure_capacity(stage: Stage, scene: Scene, fillers: list[Request]) -> None:
+def _measure_capacity(stage: SceneContext, scene: Scene, fillers: list[Request]) -> None:
     """Revisit the fillers from the newest back, twice as far each time, until one is no longer cached."""
     survived, age = 0, FILLERS_AT_ONCE
-    while age <= len(fillers) and stage.facts.has_counts:
-        answer = stage.session.send(fillers[-age])
+    while age <= len(fillers) and stage.features.has_counts:
+        answer = stage.planner.send(fillers[-age])
         if not answer.hit:
             stage.capacity = survived, age * scene.tokens
             return
@@ -238,22 +248,22 @@ def _measure_capacity(stage: Stage, scene: Scene, fillers: list[Request]) -> Non
         stage.capacity = survived, None
 
 
-def _readmit(stage: Stage, longest: int) -> None:
+def _readmit(stage: SceneContext, longest: int) -> None:
     """Send new prompts twice until one hits. The last try is the longest, in case long prompts have the room."""
-    session = stage.session
-    for tokens in (stage.facts.shortest, stage.facts.shortest, max(longest, stage.facts.shortest)):
-        session.workload = "readmit"
-        session.first(request := stage.new(Scene("readmit", tokens=tokens)))
+    planner = stage.planner
+    for tokens in (stage.features.shortest, stage.features.shortest, max(longest, stage.features.shortest)):
+        planner.workload = "readmit"
+        planner.first(request := stage.new(Scene("readmit", tokens=tokens)))
         for _ in range(2):
-            answer = session.send(request)
+            answer = planner.send(request)
             if answer.hit or answer.cached_tokens is None:
                 return
-    session.workload = "readmit-last"
-    session.send(request)
+    planner.workload = "readmit-last"
+    planner.send(request)
 
 
 class Pattern(NamedTuple):
-    play: Callable[[Stage, Scene, Request], None]
+    play: Callable[[SceneContext, Scene, Request], None]
     prefills: int  # about how many cold prompts it costs, references included
     prefills_for_each: int = 0  # and how many more for each request in flight; 0 if it sends one at a time
     grows: bool = False  # it edits the root's messages

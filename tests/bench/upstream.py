@@ -9,7 +9,7 @@ import socket
 import sys
 import time
 
-from receipt.probes.prompts import ADJECTIVES, NOUNS, PLACES, VERBS
+from receipt.send.prompts import ADJECTIVES, NOUNS, PLACES, VERBS
 
 WORDS = (*NOUNS, *ADJECTIVES, *VERBS, *PLACES)
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"

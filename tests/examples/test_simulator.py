@@ -7,7 +7,7 @@ from statistics import mean
 
 import pytest
 
-from receipt.probes.prompts import NOUNS
+from receipt.send.prompts import NOUNS
 from tests.simulated import Simulator
 
 PROMPTS, WORDS = 60, 125

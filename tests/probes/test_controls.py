@@ -4,14 +4,14 @@ from dataclasses import replace
 import pytest
 
 from receipt.auditors.dialects.reply import Token
-from receipt.probes.client import Client
-from receipt.probes.controlled_run import ENOUGH_PROMPTS, send_controls
-from receipt.probes.controls import Controls
-from receipt.probes.operations import Label, Request
-from receipt.probes.target import ProbeError
-from receipt.probes.variants import continued, limited, with_block_replaced
 from receipt.probes.workloads import PROBES, Plan
 from receipt.schemas.engines import UNKNOWN
+from receipt.send.client import Client
+from receipt.send.controlled_run import ENOUGH_PROMPTS, send_controls
+from receipt.send.controls import Controls
+from receipt.send.operations import Label, Request
+from receipt.send.target import SendError
+from receipt.send.variants import continued, limited, with_block_replaced
 from tests.simulated import Simulator
 
 TEXT = " ".join(f"word{number}" for number in range(100))
@@ -86,12 +86,12 @@ def test_nothing_is_added_when_the_user_chose_the_size():
 
 
 def test_an_engine_with_no_logprobs_is_refused_before_the_run():
-    with pytest.raises(ProbeError, match="needs the logprobs"):
+    with pytest.raises(SendError, match="needs the logprobs"):
         probed("dialog", "--without", "logprobs")
 
 
 def test_so_is_an_engine_that_cannot_be_made_cold():
-    with pytest.raises(ProbeError, match="needs cold requests"):
+    with pytest.raises(SendError, match="needs cold requests"):
         probed("dialog", cold_request={}, salt_field=None, flush=None)
 
 

@@ -6,16 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 
 import receipt
-from receipt.probes.client import Client
-from receipt.probes.target import Target
-from receipt.probes.variants import TOP_LOGPROBS
+from receipt.qualify.claims import policy_with_claims
 from receipt.qualify.explore import Explorer
-from receipt.qualify.look import NoVerdict
-from receipt.qualify.pace import Pace
-from receipt.qualify.rehearsal import Rehearsal
-from receipt.qualify.session import request_key
-from receipt.qualify.settings import Settings, policy_with_claims
-from receipt.qualify.shrink.shrinking import Shrinker
+from receipt.send.budget import TimeBudget
+from receipt.send.client import Client
+from receipt.send.features import NoVerdict
+from receipt.send.in_memory import InMemoryRun
+from receipt.send.planner import request_key
+from receipt.send.settings import Settings
+from receipt.send.target import Target
+from receipt.send.variants import TOP_LOGPROBS
+from receipt.shrink.shrinking import Shrinker
 from tests.drafts import claim
 from tests.simulated import Simulator
 
@@ -31,8 +32,8 @@ DELAYS = ("--prefill-us", 10, "--decode-ms", 0.2)  # enough for requests to over
 
 
 def target_of(options):
-    rehearsal = Rehearsal(Simulator(*DELAYS, *options))
-    return Target("http://127.0.0.1:1", None, None, 600, rehearsal), rehearsal
+    memory = InMemoryRun(Simulator(*DELAYS, *options))
+    return Target("http://127.0.0.1:1", None, None, 600, memory), memory
 
 
 def faulty(fault):
@@ -68,22 +69,22 @@ class Qualified:
 
     def __init__(self, *options, seed=0, policy="", recorded=(), seconds=36_000, until_caught=False, **settings):
         self.options, self.said, self.refusal = options, [], None
-        target, rehearsal = target_of(options)
+        target, memory = target_of(options)
         self.client = Client(target, logprobs=True, top_logprobs=TOP_LOGPROBS)
         settings = Settings(seed, seconds, **{"may_flush": True, "most_requests": 0} | settings)
         try:
             explorer = Impatient if until_caught else Explorer
-            self.explorer = explorer(self.client, Pace(seconds), settings, list(recorded), self.said.append)
-            self.explorer.fails = lambda: rehearsal.audit(policy_with_claims(policy)).verdict == "fail"
+            self.explorer = explorer(self.client, TimeBudget(seconds), settings, list(recorded), self.said.append)
+            self.explorer.fails = lambda: memory.audit(policy_with_claims(policy)).verdict == "fail"
             with suppress(Caught):
                 self.explorer.run()
         except NoVerdict as refusal:
             self.refusal = refusal
         self._scratch = tempfile.TemporaryDirectory()
-        self.path = rehearsal.write(Path(self._scratch.name), policy_with_claims(policy))
+        self.path = memory.write(Path(self._scratch.name), policy_with_claims(policy))
         self.audit = receipt.audit(self.path)
 
     def shrunk(self, *options, seconds=600, may_flush=False):
         """Shrink on a new server, by default of the same kind."""
-        self.target, rehearsal = target_of(options or self.options)
-        return Shrinker(self.target, rehearsal, Settings(0, seconds, may_flush), self.said.append).shrink(self.audit)
+        self.target, memory = target_of(options or self.options)
+        return Shrinker(self.target, memory, Settings(0, seconds, may_flush), self.said.append).shrink(self.audit)

@@ -6,16 +6,17 @@ from dataclasses import replace
 import pytest
 
 from receipt.auditors import Condition
-from receipt.probes.client import Client
-from receipt.qualify import explore, noise_scale
-from receipt.qualify.look import Cold, Look, NoVerdict
-from receipt.qualify.pace import Pace
-from receipt.qualify.recorded import starting_requests
+from receipt.qualify import explore
 from receipt.qualify.scenes import Scene
-from receipt.qualify.settings import Settings
-from receipt.qualify.writer import Kind, Writer
 from receipt.report.content.exploration import reached
 from receipt.schemas.engines import engines
+from receipt.send import calibration
+from receipt.send.budget import TimeBudget
+from receipt.send.client import Client
+from receipt.send.factory import Kind, PromptFactory
+from receipt.send.features import Cold, FeatureFinder, NoVerdict
+from receipt.send.recorded import starting_requests
+from receipt.send.settings import Settings
 from tests.drafts import Draft, found
 from tests.qualify.rehearsed import PROMISES, Qualified, faulty
 from tests.simulated import FAULTS, Simulator
@@ -33,7 +34,7 @@ def test_a_healthy_server_passes_under_every_condition():
     missed = {reach.condition: reach.compared > 0 for reach in reached(run.audit.case) if not reach.hits}
     assert (run.audit.verdict, missed) == ("pass", {Condition.PROMPT_LOGPROBS: True})
     survived, evicted = run.explorer.stage.capacity
-    assert survived <= 32 * run.explorer.stage.facts.shortest <= evicted  # the simulator keeps 32 prompts
+    assert survived <= 32 * run.explorer.stage.features.shortest <= evicted  # the simulator keeps 32 prompts
 
 
 @pytest.mark.slow
@@ -55,7 +56,7 @@ def test_each_fault_is_caught(fault):
 )
 def test_other_healthy_servers_pass(options, cold):
     run = Qualified(*options, "--context", 2048, most_requests=400)
-    assert (run.audit.verdict, run.explorer.stage.facts.cold) == ("pass", cold)
+    assert (run.audit.verdict, run.explorer.stage.features.cold) == ("pass", cold)
 
 
 @pytest.mark.slow
@@ -70,7 +71,7 @@ def test_a_guest_on_a_bare_server_keeps_to_its_limits_and_still_catches_a_fault(
 @pytest.mark.slow
 def test_counts_come_from_the_counters_where_replies_have_none():
     run = Qualified(*without("counts", "switch"), *SMALL, "--block-tokens", 128, may_flush=False)
-    assert (run.audit.verdict, run.explorer.stage.facts.block) == ("pass", 128)
+    assert (run.audit.verdict, run.explorer.stage.features.block) == ("pass", 128)
     assert {hit.cached.source for hit in run.audit.case.hits} == {"counters"}
 
 
@@ -112,7 +113,7 @@ def measured(run, kind):
 
 def test_on_a_noisy_server_each_adapter_gets_controls_of_its_own(monkeypatch):
     monkeypatch.setattr(explore, "CORE", [Scene("twins", Kind.ADAPTER)])
-    monkeypatch.setattr(noise_scale, "SHARE_OF_TIME", 0)
+    monkeypatch.setattr(calibration, "SHARE_OF_TIME", 0)
     run = Qualified("--noise", 1, *SMALL)
     of_hits, of_controls = (
         {found.generation.asked.model for found in measured(run, kind)} for kind in ("pairs", "controls")
@@ -123,15 +124,15 @@ def test_on_a_noisy_server_each_adapter_gets_controls_of_its_own(monkeypatch):
 @pytest.mark.parametrize(("noise", "canaries"), [(0.3, 4), (3, 8)])
 def test_weak_canaries_are_followed_by_more_but_not_without_end(monkeypatch, noise, canaries):
     monkeypatch.setattr(explore, "CORE", [Scene("repeat")] * 4)
-    monkeypatch.setattr(noise_scale, "SHARE_OF_TIME", 0)
+    monkeypatch.setattr(calibration, "SHARE_OF_TIME", 0)
     run = Qualified("--noise", noise, *SMALL)
     assert (canaries <= len(measured(run, "canaries")) < canaries + 4, run.audit.verdict == "pass") == (True, noise < 1)
 
 
 def test_a_server_that_seems_too_slow_is_still_tried_with_a_prompt_longer_than_its_block():
     client = Client(Simulator(*SMALL, "--block-tokens", 128).target(), logprobs=True)
-    facts = Look(client, Writer(client, 0), Pace(0), Settings(0, 0)).facts()
-    assert 128 < facts.shortest < 256
+    features = FeatureFinder(client, PromptFactory(client, 0), TimeBudget(0), Settings(0, 0)).features()
+    assert 128 < features.shortest < 256
 
 
 def test_a_seed_whose_prompts_are_still_cached_gets_others():
@@ -139,7 +140,7 @@ def test_a_seed_whose_prompts_are_still_cached_gets_others():
 
     def look():
         client = Client(server.target(), logprobs=True)
-        return Look(client, Writer(client, 7), Pace(36_000), Settings(7, 36_000)).facts()
+        return FeatureFinder(client, PromptFactory(client, 7), TimeBudget(36_000), Settings(7, 36_000)).features()
 
     assert look().cold is look().cold is Cold.FIRST_SIGHT
 
@@ -149,10 +150,12 @@ def test_counts_that_only_a_log_has_are_looked_for_there(tmp_path, logged):
     (log := tmp_path / "server.log").write_text(logged)
     client = Client(Simulator(*without("counts", "metrics"), *SMALL).target(), logprobs=True)
     client.target.engine = replace(engines()["Ollama"], flush=client.target.engine.flush)
-    look = Look(client, Writer(client, 0), Pace(36_000), Settings(0, 36_000, may_flush=True, logs=[str(log)]))
+    look = FeatureFinder(
+        client, PromptFactory(client, 0), TimeBudget(36_000), Settings(0, 36_000, may_flush=True, logs=[str(log)])
+    )
     if "used" in logged:
-        assert (look.facts().cold, look.facts().has_counts) == (Cold.FLUSH, False)
+        assert (look.features().cold, look.features().has_counts) == (Cold.FLUSH, False)
     else:
         with pytest.raises(NoVerdict) as refusal:
-            look.facts()
+            look.features()
         assert "OLLAMA_DEBUG=1" in refusal.value.explain()

@@ -8,14 +8,14 @@ from itertools import count
 
 import pytest
 
-from receipt.probes.operations import Label, Request
-from receipt.qualify.settings import Settings
-from receipt.qualify.shrink.reproducer import for_round
-from receipt.qualify.shrink.script import write_script
-from receipt.qualify.shrink.search import fewer_references, fewer_steps, one_at_a_time, shorter_steps
-from receipt.qualify.shrink.shrinking import NotReproduced, Shrinker
-from receipt.qualify.shrink.steps import Step, overlap
-from receipt.qualify.shrink.trial import waits_for
+from receipt.send.operations import Label, Request
+from receipt.send.settings import Settings
+from receipt.shrink.reproducer import for_round
+from receipt.shrink.script import write_script
+from receipt.shrink.search import fewer_references, fewer_steps, one_at_a_time, shorter_steps
+from receipt.shrink.shrinking import NotReproduced, Shrinker
+from receipt.shrink.steps import Step, overlap
+from receipt.shrink.trial import waits_for
 from tests.drafts import PROMPT, Draft, whole
 from tests.qualify.rehearsed import Qualified, faulty, target_of
 
@@ -28,9 +28,9 @@ def step(number, text="", start_s=None, end_s=None):
 
 
 def shrink(draft, *options, seconds=600):
-    target, rehearsal = target_of(options)
+    target, memory = target_of(options)
     audit = draft.audit()
-    return Shrinker(target, rehearsal, Settings(0, seconds), lambda message: None).shrink(audit), target
+    return Shrinker(target, memory, Settings(0, seconds), lambda message: None).shrink(audit), target
 
 
 def two_servers(prompt=PROMPT, others=10):

@@ -15,12 +15,12 @@ from pathlib import Path
 
 import httpx
 
-from receipt.probes.client import Client
-from receipt.probes.controls import COLD_MODE, Controls
-from receipt.probes.operations import Label
-from receipt.probes.prompts import Sizer, Story, conversation
-from receipt.probes.target import Target
-from receipt.probes.variants import TOP_LOGPROBS
+from receipt.send.client import Client
+from receipt.send.controls import COLD_MODE, Controls
+from receipt.send.operations import Label
+from receipt.send.prompts import Sizer, Story, conversation
+from receipt.send.target import Target
+from receipt.send.variants import TOP_LOGPROBS
 from tests.support import ROOT, free_port, model, program
 from tests.sweeps.tap import Tap, draft_of, mode_of
 

@@ -1,10 +1,10 @@
 """Runs `probe --controls` against the simulator in this process, with no recorder."""
 
-from receipt.probes.client import Client
-from receipt.probes.controlled_run import CASES_WITH_CONTROLS, send_controls
-from receipt.probes.controls import Controls
-from receipt.probes.target import Target
 from receipt.probes.workloads import PROBES, Plan
+from receipt.send.client import Client
+from receipt.send.controlled_run import CASES_WITH_CONTROLS, send_controls
+from receipt.send.controls import Controls
+from receipt.send.target import Target
 from tests.simulated import Simulator
 from tests.sweeps.tap import Tap, draft_of
 

@@ -8,7 +8,7 @@ import statistics
 import time
 from collections import Counter
 
-from receipt.qualify.shrink.shrinking import NotReproduced
+from receipt.shrink.shrinking import NotReproduced
 from tests.qualify.rehearsed import PROMISES, Qualified, faulty
 from tests.simulated import FAULTS
 

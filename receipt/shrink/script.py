@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from receipt.auditors import FLOOR_NATS
-from receipt.probes.operations import Answer
-from receipt.qualify.shrink import reproducer
-from receipt.qualify.shrink.shrinking import Shrunk
-from receipt.qualify.shrink.steps import Step
-from receipt.qualify.shrink.trial import delays_s, waits_for
 from receipt.schemas.engines import Engine
+from receipt.send.operations import Answer
+from receipt.shrink import reproducer
+from receipt.shrink.shrinking import Shrunk
+from receipt.shrink.steps import Step
+from receipt.shrink.trial import delays_s, waits_for
 
 LEAST_ROUNDS = 12
 ROUNDS_FOR_CLAIMS = 100  # A claim often fails only once the cache is full, and a fresh server's is empty.

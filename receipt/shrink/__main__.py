@@ -7,14 +7,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from receipt.probes.operations import Label, Request
-from receipt.probes.target import Target
-from receipt.qualify.rehearsal import Rehearsal
-from receipt.qualify.shrink.shrinking import Shrunk
-from receipt.qualify.shrink.steps import Step
-from receipt.qualify.shrink.trial import Failure, Trials
 from receipt.schemas.engines import Flush
 from receipt.schemas.errors import ReceiptError
+from receipt.send.in_memory import InMemoryRun
+from receipt.send.operations import Label, Request
+from receipt.send.target import Target
+from receipt.shrink.shrinking import Shrunk
+from receipt.shrink.steps import Step
+from receipt.shrink.trial import Failure, Trials
 
 TIMEOUT_S = 600
 
@@ -40,10 +40,10 @@ def _step(fields: dict[str, Any]) -> Step:
 
 
 def send_plan(plan: dict[str, Any]) -> None:
-    rehearsal, key = Rehearsal(), os.environ.get(plan["api_key_env"])
-    target = Target(os.environ["RECEIPT_BASE_URL"], key, plan["model"], TIMEOUT_S, rehearsal)
+    memory, key = InMemoryRun(), os.environ.get(plan["api_key_env"])
+    target = Target(os.environ["RECEIPT_BASE_URL"], key, plan["model"], TIMEOUT_S, memory)
     target.engine = replace(target.engine, **plan["cold"], flush=plan["flush"] and Flush(**plan["flush"]))
-    trials = Trials(target, rehearsal, Failure(**plan["failure"]))
+    trials = Trials(target, memory, Failure(**plan["failure"]))
     trials.measure_noise(plan["evidence"])
     trials.rounds_to_fail([_step(fields) for fields in plan["steps"]], plan["rounds"])
 

@@ -11,9 +11,9 @@ from enum import StrEnum
 from itertools import count
 from typing import Any
 
-from receipt.probes.client import Client
-from receipt.probes.operations import Answer, Label, Message, Request
-from receipt.probes.prompts import CITIES, NOUNS, Sizer, Story, conversation
+from receipt.send.client import Client
+from receipt.send.operations import Answer, Label, Message, Request
+from receipt.send.prompts import CITIES, NOUNS, Sizer, Story, conversation
 
 MODE = "warm"
 REPLY_TOKENS = 12
@@ -75,7 +75,7 @@ def _image(colour: bytes) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{base64.b64encode(png).decode()}"}}
 
 
-class Writer:
+class PromptFactory:
     def __init__(self, client: Client, seed: int) -> None:
         self._client, self._seed, self._numbers = client, str(seed), count()
         self._sizer = Sizer(client)
@@ -104,7 +104,7 @@ class Writer:
         return NumberedStory(f"{self._seed}/{next(self._numbers)}", words)
 
     def exact_story(self, tokens: int) -> Story:
-        """As `story`, but the plain request has exactly that many tokens. Raises ProbeError if none does."""
+        """As `story`, but the plain request has exactly that many tokens. Raises SendError if none does."""
         return self._sizer.fit(self.story(tokens), tokens, _about)
 
     def request(self, story: Story, kind: Kind = Kind.PLAIN, stream: bool = True, twin: bool = False) -> Request:

@@ -9,20 +9,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from receipt.auditors import Audit, Case, Finding, counted
-from receipt.probes.client import Client, Stopped
-from receipt.probes.controls import Controls
-from receipt.probes.operations import Answer
-from receipt.probes.target import Target
-from receipt.probes.variants import TOP_LOGPROBS
-from receipt.qualify.look import Cold, Look, NoVerdict
-from receipt.qualify.pace import Pace
-from receipt.qualify.rehearsal import Rehearsal
-from receipt.qualify.settings import Settings
-from receipt.qualify.shrink.search import fewer_references, fewer_requests, fewer_steps, one_at_a_time, shorter_steps
-from receipt.qualify.shrink.steps import Step, first_guesses, overlap, read_steps
-from receipt.qualify.shrink.trial import Failure, Trials, is_exact
-from receipt.qualify.writer import Writer
 from receipt.schemas.errors import ReceiptError
+from receipt.send.budget import TimeBudget
+from receipt.send.client import Client, Stopped
+from receipt.send.controls import Controls
+from receipt.send.factory import PromptFactory
+from receipt.send.features import Cold, FeatureFinder, NoVerdict
+from receipt.send.in_memory import InMemoryRun
+from receipt.send.operations import Answer
+from receipt.send.settings import Settings
+from receipt.send.target import Target
+from receipt.send.variants import TOP_LOGPROBS
+from receipt.shrink.search import fewer_references, fewer_requests, fewer_steps, one_at_a_time, shorter_steps
+from receipt.shrink.steps import Step, first_guesses, overlap, read_steps
+from receipt.shrink.trial import Failure, Trials, is_exact
 
 NOT_IN_TRAFFIC = ("run", "pins", "observations")
 MOST_FINDINGS = 3  # that are tried in turn, in case the first doesn't come back
@@ -98,9 +98,9 @@ def _leads(audit: Audit, case: Case, findings: list[Finding]) -> Iterator[set[in
 
 
 class Shrinker:
-    def __init__(self, target: Target, rehearsal: Rehearsal, settings: Settings, say: Callable[[str], None]) -> None:
-        self._target, self._rehearsal, self._settings, self._say = target, rehearsal, settings, say
-        self._pace = Pace(settings.seconds)
+    def __init__(self, target: Target, memory: InMemoryRun, settings: Settings, say: Callable[[str], None]) -> None:
+        self._target, self._memory, self._settings, self._say = target, memory, settings, say
+        self._budget = TimeBudget(settings.seconds)
         self._best: tuple[list[Step], list[Answer | None]] | None = None
         self._rounds = 1
 
@@ -110,7 +110,7 @@ class Shrinker:
         assert audit.case
         noisy, evidence = self._look(audit.case)
         failure = _failure(audit.case, findings, noisy)
-        self._trials = Trials(self._target, self._rehearsal, failure)
+        self._trials = Trials(self._target, self._memory, failure)
         finished = False
         with self._until_time_is_up(self._trials.client):
             self._trials.measure_noise(evidence)
@@ -122,7 +122,7 @@ class Shrinker:
 
     @contextmanager
     def _until_time_is_up(self, client: Client) -> Iterator[None]:
-        deadline = threading.Timer(max(0.0, self._pace.seconds - self._pace.elapsed_s), client.stop)
+        deadline = threading.Timer(max(0.0, self._budget.seconds - self._budget.elapsed_s), client.stop)
         deadline.start()
         try:
             with suppress(Stopped):
@@ -137,19 +137,19 @@ class Shrinker:
         flushed = any(flush.succeeded and flush.route.whole for flush in case.run.flushes)
         settings = replace(self._settings, may_flush=self._settings.may_flush or flushed, needs_counts=False)
         client = Client(self._target, logprobs=True, top_logprobs=TOP_LOGPROBS)
-        writer, noisy = Writer(client, secrets.randbits(32)), False
+        factory, noisy = PromptFactory(client, secrets.randbits(32)), False
         try:
             with self._until_time_is_up(client):
-                facts = Look(client, writer, self._pace, settings).facts()
-                if facts.cold is not Cold.FIRST_SIGHT and client.has_logprobs:
+                features = FeatureFinder(client, factory, self._budget, settings).features()
+                if features.cold is not Cold.FIRST_SIGHT and client.has_logprobs:
                     # On an exact engine a different text is enough. A smaller change has to be set against controls.
                     text_differs = any(comparison.differs_in for comparison in case.pairs.compared)
-                    noisy = not is_exact(Controls(client), writer) or (facts.noisy and not text_differs)
+                    noisy = not is_exact(Controls(client), factory) or (features.noisy and not text_differs)
         except NoVerdict as error:
             self._say(f"warning: {error.cause}")
             if not settings.may_flush:
                 self._target.engine = replace(self._target.engine, flush=None)
-        del self._rehearsal.taped[1:]  # the list of models stays, so that the auditor knows the engine
+        del self._memory.taped[1:]  # the list of models stays, so that the auditor knows the engine
         return noisy, dict(client.evidence)
 
     def _advice(self, finished: bool) -> str:

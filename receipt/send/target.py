@@ -17,8 +17,8 @@ FLUSH_TRIES, FLUSH_WAIT_S = 10, 0.5
 NOT_OFFERED = (403, 404, 405, 501)
 
 
-class ProbeError(ReceiptError):
-    """The server can't be probed."""
+class SendError(ReceiptError):
+    """Nothing useful can be sent to the server."""
 
     exit_code = 1
 
@@ -49,9 +49,9 @@ class Target:
         try:
             listing = self.http.get("/v1/models")
         except httpx.HTTPError as error:
-            raise ProbeError(f"Can't reach {url}: {error or type(error).__name__}.", "Is the server running?") from None
+            raise SendError(f"Can't reach {url}: {error or type(error).__name__}.", "Is the server running?") from None
         if listing.status_code in (401, 403):
-            raise ProbeError(
+            raise SendError(
                 f"{url} wants an API key.", "Export it as OPENAI_API_KEY, or name its variable with --api-key-env."
             )
         self.engine = recognise(server_header=listing.headers.get("server", ""), reply=listing.text)
@@ -93,7 +93,7 @@ class Target:
             try:
                 reply = self.http.request(flush.methods[0], route, json=body)
             except httpx.HTTPError as error:
-                raise ProbeError(
+                raise SendError(
                     f"The flush got no answer: {error or type(error).__name__}.", "See the server's log."
                 ) from None
             if flush.succeeded(reply.status_code, reply.text):
@@ -103,7 +103,7 @@ class Target:
                 self._can_flush = False
                 return False
             time.sleep(FLUSH_WAIT_S)
-        raise ProbeError(f"The server won't flush: {reply.status_code} {reply.text[:200]}", "Is someone else using it?")
+        raise SendError(f"The server won't flush: {reply.status_code} {reply.text[:200]}", "Is someone else using it?")
 
     def can_be_cold(self, path: str) -> bool:
         """Whether the engine has a switch, a salt or a flush for requests on this route."""

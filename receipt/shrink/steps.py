@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from receipt.auditors import Generation, Run
-from receipt.probes.operations import Request
-from receipt.qualify.recorded import read_requests
-from receipt.qualify.session import request_key
+from receipt.send.operations import Request
+from receipt.send.planner import request_key
+from receipt.send.recorded import read_requests
 
 COLD_FIELDS = ("cache_prompt", "cache_salt")
 LONGEST_DELAY_S = 30.0

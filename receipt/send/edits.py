@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable
 from dataclasses import replace
 
-from receipt.probes.operations import CHAT, Message, Request
-from receipt.qualify.writer import ASK_PASSKEY, LONGER_REPLIES, Kind
+from receipt.send.factory import ASK_PASSKEY, LONGER_REPLIES, Kind
+from receipt.send.operations import CHAT, Message, Request
 
 COMPLETIONS = "/v1/completions"
 REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")

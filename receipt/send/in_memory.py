@@ -19,7 +19,7 @@ from receipt.schemas import EVENTS, EXCHANGES, FORMAT, POLICY
 from receipt.seal.signing import throwaway_key
 from receipt.seal.writer import sign_manifest, write_manifest, write_records
 
-ADDRESS = "rehearsal:1"
+ADDRESS = "in-memory:1"
 KEPT_HEADERS = ("x-receipt-", "content-", "server")
 
 
@@ -90,7 +90,7 @@ class Taped(httpx.SyncByteStream):
         }
 
 
-class Rehearsal(httpx.BaseTransport):
+class InMemoryRun(httpx.BaseTransport):
     """A transport for a Target. Remove exchanges from `taped` to leave them out of the next audit."""
 
     def __init__(self, inner: httpx.BaseTransport | None = None) -> None:
@@ -121,7 +121,7 @@ class Rehearsal(httpx.BaseTransport):
             "events": write_records(folder / EVENTS, [{"type": "server_start", "t_s": 0, "server": 1}]).records,
         }
         (folder / POLICY).write_text(policy, encoding="utf-8")
-        run = {"command": ["rehearsal"], "started_at": "1970-01-01T00:00:00Z", "exit_status": 0, "state": "complete"}
+        run = {"command": ["in-memory"], "started_at": "1970-01-01T00:00:00Z", "exit_status": 0, "state": "complete"}
         server = {"id": 1, "address": ADDRESS, "pid": None, "start_s": 0, "end_s": None, "engine": None}
         predicate = {
             "format": FORMAT,

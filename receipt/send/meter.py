@@ -13,8 +13,8 @@ from contextlib import contextmanager
 import httpx
 
 from receipt.auditors import series
-from receipt.probes.operations import Answer
-from receipt.probes.target import Target
+from receipt.send.operations import Answer
+from receipt.send.target import Target
 
 LAG_WAITS_S = (0.0, 0.05, 0.2, 0.5)  # an engine may update its counters just after it has answered
 

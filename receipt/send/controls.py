@@ -9,12 +9,12 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from receipt.probes.client import Client
-from receipt.probes.operations import CHAT, Answer, Label, Request
-from receipt.probes.prompts import Story, conversation
-from receipt.probes.target import ProbeError
-from receipt.probes.variants import ASKING_FOR_LOGPROBS, continued, limited, with_block_replaced, with_top_logprobs
 from receipt.schemas.engines import UNKNOWN
+from receipt.send.client import Client
+from receipt.send.operations import CHAT, Answer, Label, Request
+from receipt.send.prompts import Story, conversation
+from receipt.send.target import SendError
+from receipt.send.variants import ASKING_FOR_LOGPROBS, continued, limited, with_block_replaced, with_top_logprobs
 
 COLD_MODE = "cold"
 CONTROL_TOKENS = 12  # Longer controls and canaries cost more, and tell little more.
@@ -33,14 +33,14 @@ class Controls:
         self._client, self._target = client, client.target
 
     def prepare(self, sample: Request | None = None) -> None:
-        """Try a short request, and have the client ask for top logprobs. Raises ProbeError if controls can't work."""
+        """Try a short request, and have the client ask for top logprobs. Raises SendError if controls can't work."""
         client, label = self._client, Label("_setup", self._client.trial("_setup"))
         question = [{"role": "user", "content": "Name a colour, and then an animal."}]
         request = replace(sample or client.request(question, TRIAL_TOKENS, label), label=label)
         answer = client.send(limited(with_top_logprobs(request), TRIAL_TOKENS))
         if not any(len(token.alternatives or ()) > 1 for token in answer.tokens):
             seen = f"answered a request for them with: {answer.failure}" if answer.failure else "sends none."
-            raise ProbeError(
+            raise SendError(
                 "--controls needs the logprobs of the likeliest tokens, and this server"
                 f" ({self._target.engine.name}) {seen}",
                 "Leave out --controls. Replies must then equal their references exactly.",
@@ -99,7 +99,7 @@ class Controls:
         if not (
             switch or self._client.is_reference or (flush and flush.whole and target.flush(request.body.get("model")))
         ):
-            raise ProbeError(
+            raise SendError(
                 f"--controls needs cold requests, and this server ({target.engine.name}) has no switch, salt or flush"
                 " that receipt knows.",
                 "Start it with its cache off and run the probe with --controls in a reference mode. Then start it with"

@@ -4,14 +4,14 @@ import threading
 from dataclasses import replace
 
 from receipt.auditors import Exchange, Generation, Run, read_request
-from receipt.probes.client import Client
-from receipt.probes.controlled_run import send_controls
-from receipt.probes.controls import COLD_MODE, Controls
-from receipt.probes.operations import Label, Request
-from receipt.probes.replay import Replay, safe_headers, safe_target
-from receipt.probes.target import ProbeError, Target
-from receipt.probes.variants import ASKING_FOR_LOGPROBS, with_top_logprobs
+from receipt.replay.replaying import Replay, safe_headers, safe_target
 from receipt.schemas import dialect_of
+from receipt.send.client import Client
+from receipt.send.controlled_run import send_controls
+from receipt.send.controls import COLD_MODE, Controls
+from receipt.send.operations import Label, Request
+from receipt.send.target import SendError, Target
+from receipt.send.variants import ASKING_FOR_LOGPROBS, with_top_logprobs
 
 
 class ControlledReplay(Replay):
@@ -40,7 +40,7 @@ class ControlledReplay(Replay):
         for exchange in run.exchanges(usable):
             if candidates[exchange.id].complete and not self._lost_a_secret(exchange):
                 return self._as_request(exchange, candidates[exchange.id], {})
-        raise ProbeError(
+        raise SendError(
             "--controls needs the logprobs of the likeliest tokens, and no request of this bundle can ask for them.",
             "It needs a complete reply on a chat or completions route. Replay with --cold to get plain references.",
         )

@@ -16,16 +16,16 @@ from typing import Any
 import httpx
 
 from receipt.auditors import FLOOR_NATS, counted
-from receipt.probes.client import Client
-from receipt.probes.operations import Answer, Request
-from receipt.probes.prompts import Story
-from receipt.probes.target import ProbeError
-from receipt.qualify.edits import as_completion, with_reply_limit, with_stream
-from receipt.qualify.pace import Pace
-from receipt.qualify.settings import Settings
-from receipt.qualify.stated import Stated, read_stated
-from receipt.qualify.writer import Kind, Writer
 from receipt.schemas.engines import UNKNOWN, engines, recognise
+from receipt.send.budget import TimeBudget
+from receipt.send.client import Client
+from receipt.send.edits import as_completion, with_reply_limit, with_stream
+from receipt.send.factory import Kind, PromptFactory
+from receipt.send.operations import Answer, Request
+from receipt.send.prompts import Story
+from receipt.send.settings import Settings
+from receipt.send.stated import Stated, read_stated
+from receipt.send.target import SendError
 
 TRIED_LENGTHS = (96, 168, 320, 1152, 4608, 18432)  # Some engines cache nothing shorter than 4,096 tokens.
 ALWAYS_TRIED = 320  # however slow the server is, because a cache block may hold 256 tokens
@@ -38,7 +38,7 @@ MOST_FOR_BLOCK_SIZE = 0.1  # of the run's time
 LARGEST_NOISE_NATS = 0.5
 
 
-class NoVerdict(ProbeError):
+class NoVerdict(SendError):
     """Nothing that could be sent to this server would prove anything."""
 
 
@@ -52,7 +52,7 @@ class Cold(Enum):
 
 
 @dataclass(frozen=True)
-class Facts:
+class ServerFeatures:
     stated: Stated
     shortest: int  # a prompt length at which a repeat was seen to hit
     block: int | None
@@ -78,18 +78,18 @@ def _logprobs(answer: Answer) -> Iterator[float]:
                 yield logprob
 
 
-class Look:
-    def __init__(self, client: Client, writer: Writer, pace: Pace, settings: Settings) -> None:
-        self._client, self._writer, self._pace, self._settings = client, writer, pace, settings
+class FeatureFinder:
+    def __init__(self, client: Client, factory: PromptFactory, budget: TimeBudget, settings: Settings) -> None:
+        self._client, self._factory, self._budget, self._settings = client, factory, budget, settings
         self._target, self._seeds = client.target, count(1)
 
-    def facts(self) -> Facts:
-        story = self._writer.story(TRIED_LENGTHS[0])
+    def features(self) -> ServerFeatures:
+        story = self._factory.story(TRIED_LENGTHS[0])
         cold = self._first_answer(story)
         if cold.hit:  # an earlier run had this seed
-            self._writer.use_other_prompts()
-            cold = self._first_answer(story := self._writer.story(TRIED_LENGTHS[0]))
-        self._writer.calibrate(story, cold)
+            self._factory.use_other_prompts()
+            cold = self._first_answer(story := self._factory.story(TRIED_LENGTHS[0]))
+        self._factory.calibrate(story, cold)
         stated, engine = read_stated(self._target), self._target.engine
         if cold.cached_tokens is None and engine.cached_lines and self._log_has_counts():
             return self._trusting_the_log(stated, cold)
@@ -98,19 +98,19 @@ class Look:
         way, has_salts, can_flush = self._way_to_be_cold(warm.request)
         bare_prompts = way is Cold.FIRST_SIGHT and self._needs_bare_prompts(cold, warm)
         shortest, noisy = warm.prompt_tokens or 0, logprobs_differ(cold, warm)
-        return Facts(stated, shortest, block, way, has_salts, can_flush, True, noisy, bare_prompts)
+        return ServerFeatures(stated, shortest, block, way, has_salts, can_flush, True, noisy, bare_prompts)
 
-    def offers(self, kind: Kind, facts: Facts) -> bool:
+    def offers(self, kind: Kind, features: ServerFeatures) -> bool:
         """Whether the server takes requests of this kind, and acts on them."""
         if kind in (Kind.PLAIN, Kind.FACT):
             return True
-        if facts.bare_prompts or (kind is Kind.IMAGE and facts.stated.takes_images is False):
+        if features.bare_prompts or (kind is Kind.IMAGE and features.stated.takes_images is False):
             return False
         if kind is Kind.SALT:
-            return facts.has_salts
+            return features.has_salts
         if kind is Kind.ADAPTER:
-            return bool(self._writer.adapters)
-        answer = self._try(self._writer.request(self._writer.story(0), kind))
+            return bool(self._factory.adapters)
+        answer = self._try(self._factory.request(self._factory.story(0), kind))
         if answer.failure:
             return False
         if kind is Kind.THINKING:
@@ -123,13 +123,13 @@ class Look:
         # A seed changes nothing in a greedy reply. It keeps these trials from being paired with each other, so that
         # a server is not blamed for refusing a field that it never claimed to know.
         request = with_reply_limit(request, LOOK_TOKENS).changed(seed=next(self._seeds)).labelled(workload=workload)
-        self._pace.learn(answer := self._client.send(request))
+        self._budget.learn(answer := self._client.send(request))
         return answer
 
     def _first_answer(self, story: Story) -> Answer:
         """Settle on the form of request that gives the most evidence: with logprobs or not, streamed or whole."""
         client = self._client
-        answer = self._try(self._writer.request(story), "look")
+        answer = self._try(self._factory.request(story), "look")
         if client.streams and not (answer.complete and (answer.tokens or not client.has_logprobs)):
             whole = self._try(with_stream(answer.request, False))
             if whole.complete and (whole.tokens or not answer.complete):
@@ -137,7 +137,7 @@ class Look:
         for fewer in ({"logprobs": True, "top_logprobs": 5}, {}):
             if answer.status in (400, 422, 500) and client.evidence:
                 client.evidence = fewer
-                answer = self._try(self._writer.request(story), "look")
+                answer = self._try(self._factory.request(story), "look")
         if not answer.complete:
             cause = answer.failure or "the reply never ended"
             raise NoVerdict(f"The server didn't answer a short chat request: {cause}", "Check --model and its log.")
@@ -166,11 +166,11 @@ class Look:
             hopeless = uncounted and not self._target.engine.omits_zero and story.length > TRIED_LENGTHS[0]
             if hopeless or not longer:
                 raise self._no_hit(warm)
-            affordable_s = min(LONGEST_TRY_S, self._pace.left_s / 2)
-            if longer[0] > ALWAYS_TRIED and 3 * self._pace.prefill_s(longer[0]) > affordable_s:
+            affordable_s = min(LONGEST_TRY_S, self._budget.left_s / 2)
+            if longer[0] > ALWAYS_TRIED and 3 * self._budget.prefill_s(longer[0]) > affordable_s:
                 raise self._no_hit(warm)
-            story = self._writer.story(longer.pop(0))
-            if not (cold := self._try(self._writer.request(story), "look")).complete:
+            story = self._factory.story(longer.pop(0))
+            if not (cold := self._try(self._factory.request(story), "look")).complete:
                 raise self._no_hit(warm)
 
     def _no_hit(self, last: Answer) -> NoVerdict:
@@ -187,17 +187,17 @@ class Look:
         """The largest number that divides the cached counts of several shortened prompts."""
         lengths = [int(story.length * share) for share in BRANCH_SHARES]
         lengths.append(lengths[-1] + 1)
-        if len(lengths) * warm.wall_s > MOST_FOR_BLOCK_SIZE * self._pace.seconds:
+        if len(lengths) * warm.wall_s > MOST_FOR_BLOCK_SIZE * self._budget.seconds:
             return None
         # The longest goes first, so that a cache which holds only one prompt can serve them all.
-        shorter = [self._writer.request(replace(story, length=length)) for length in reversed(lengths)]
+        shorter = [self._factory.request(replace(story, length=length)) for length in reversed(lengths)]
         counts = [self._try(request).cached_tokens or 0 for request in shorter]
         return math.gcd(*counts, warm.cached_tokens or 0) if any(counts) else None
 
     def _way_to_be_cold(self, cached: Request) -> tuple[Cold, bool, bool]:
         """Also whether there are salts, and a flush that may be used. The target is left with only what works."""
         engine = self._target.engine
-        switch, salt = engine.cold_request or {"cache_prompt": False}, self._writer.salt_field
+        switch, salt = engine.cold_request or {"cache_prompt": False}, self._factory.salt_field
         may_guess = not (engine.cold_request or engine.salt_field)
         switch_works = salts_work = False
         if may_guess or engine.cold_request:
@@ -236,7 +236,7 @@ class Look:
         routes = {flush.path: flush for flush in others} if guess and engine is UNKNOWN else {}
         for flush in [engine.flush] if engine.flush else routes.values():
             self._target.engine = replace(engine, flush=flush)
-            with suppress(ProbeError):
+            with suppress(SendError):
                 if flush.whole and self._target.flush():
                     return True
         return False
@@ -255,10 +255,10 @@ class Look:
                     " server has no switch or salt for them.",
                     advice,
                 )
-        new = self._writer.request(self._writer.story(warm.prompt_tokens or 0))
+        new = self._factory.request(self._factory.story(warm.prompt_tokens or 0))
         if self._is_cold(new):
             return False
-        if self._is_cold(as_completion(self._writer.request(self._writer.story(warm.prompt_tokens or 0)))):
+        if self._is_cold(as_completion(self._factory.request(self._factory.story(warm.prompt_tokens or 0)))):
             return True
         raise NoVerdict("No request to this server, not even a new prompt, reports 0 cached tokens.", advice)
 
@@ -275,7 +275,7 @@ class Look:
                     return True
         return False
 
-    def _trusting_the_log(self, stated: Stated, cold: Answer) -> Facts:
+    def _trusting_the_log(self, stated: Stated, cold: Answer) -> ServerFeatures:
         """The replies have no cached counts, so nothing can be measured here. The auditor will read the log."""
         warm = self._try(cold.request)
         if not self._find_flush(guess=False):
@@ -284,18 +284,20 @@ class Look:
                 "Add --allow-flush, or let receipt start the server with --server.",
             )
         shortest = cold.prompt_tokens or TRIED_LENGTHS[0]
-        return Facts(stated, shortest, None, Cold.FLUSH, False, True, False, logprobs_differ(cold, warm), False)
+        return ServerFeatures(
+            stated, shortest, None, Cold.FLUSH, False, True, False, logprobs_differ(cold, warm), False
+        )
 
 
-def describe(facts: Facts, client: Client) -> str:
+def describe(features: ServerFeatures, client: Client) -> str:
     """What was found, for the user."""
-    (context, slots, _), engine = facts.stated, client.target.engine
+    (context, slots, _), engine = features.stated, client.target.engine
     parts = [
         "an unknown engine" if engine is UNKNOWN else engine.name,
         f"a context of {context:,} tokens" if context else "no stated context",
         counted(slots, "slot") if slots else "no stated slots",
-        f"cache blocks of {counted(facts.block, 'token')}" if facts.block else "no measured block size",
+        f"cache blocks of {counted(features.block, 'token')}" if features.block else "no measured block size",
         "logprobs" if client.has_logprobs else "no logprobs",
     ]
-    counts = "cached counts" if facts.has_counts else "cached counts only in its log"
-    return f"found {parts[0]} with {', '.join(parts[1:])} and {counts}. Cold replies come from {facts.cold.value}."
+    counts = "cached counts" if features.has_counts else "cached counts only in its log"
+    return f"found {parts[0]} with {', '.join(parts[1:])} and {counts}. Cold replies come from {features.cold.value}."

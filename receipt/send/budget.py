@@ -2,7 +2,7 @@
 
 import time
 
-from receipt.probes.operations import Answer
+from receipt.send.operations import Answer
 
 MEMORY = 0.85  # the weight that earlier measurements keep at each new one, because a server's speed drifts
 
@@ -21,7 +21,7 @@ class Rate:
         return self._seconds / self._units if self._units else 0.0
 
 
-class Pace:
+class TimeBudget:
     def __init__(self, seconds: float) -> None:
         self._start_s, self.seconds = time.monotonic(), seconds
         self._start_cpu_s = time.process_time()

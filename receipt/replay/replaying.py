@@ -11,10 +11,10 @@ import httpx
 from tqdm import tqdm
 
 from receipt.auditors import Exchange, Generation, Run, listed, read_reply, read_request
-from receipt.probes.target import Target
 from receipt.redact.redactor import REMOVED
 from receipt.schemas import dialect_of
 from receipt.schemas.errors import ReceiptError
+from receipt.send.target import Target
 
 # A stranger wrote these paths. They may choose a generation route on the user's server, and nothing else.
 SAFE_PATH = re.compile(r"(?:/[A-Za-z0-9_][\w-]*)+/?", re.ASCII)

@@ -9,11 +9,11 @@ from dataclasses import replace
 from statistics import median_high
 
 from receipt.auditors import NEUTRAL, OPEN_LOGPROB
-from receipt.probes.client import Client
-from receipt.probes.controls import Controls
-from receipt.probes.operations import Answer, Label, Message, Request
-from receipt.probes.prompts import Sizer, Story, conversation
-from receipt.probes.target import ProbeError
+from receipt.send.client import Client
+from receipt.send.controls import Controls
+from receipt.send.operations import Answer, Label, Message, Request
+from receipt.send.prompts import Sizer, Story, conversation
+from receipt.send.target import SendError
 
 ENOUGH_PROMPTS = 16  # With this many, the test on llama.cpp catches a fault of about twice its noise.
 CASES_WITH_CONTROLS = {"dialog": 6, "concurrent": 4, "cancel": 4, "rewind": 6}  # which give these probes as many
@@ -33,7 +33,7 @@ def send_controls(client: Client, sent: list[Answer], seed: int, top_up: bool) -
     candidates = [a for a in sent if a.complete and not a.request.label.workload.startswith("_")]
     if top_up and candidates and not client.is_reference:
         candidates += _revisits(client, candidates)
-        with suppress(ProbeError):  # The server can't size a chat prompt. The audit will say what is lacking.
+        with suppress(SendError):  # The server can't size a chat prompt. The audit will say what is lacking.
             candidates += _open_prompts(client, candidates, seed)
     requests = sorted(_by_request(candidates), key=lambda repeats: not _is_open_hit(repeats))
     concurrent = _overlapping(candidates)

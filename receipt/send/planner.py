@@ -8,16 +8,16 @@ from typing import NamedTuple
 import httpx
 
 from receipt.auditors import BUSY, NEUTRAL
-from receipt.probes.client import Client
-from receipt.probes.controls import Controls
-from receipt.probes.operations import Answer, Request
-from receipt.probes.target import ProbeError
-from receipt.qualify.edits import as_completion, reply_limit
-from receipt.qualify.look import USUAL_CONTEXT, Cold, Facts
-from receipt.qualify.noise_scale import NoiseScale
-from receipt.qualify.pace import Pace
-from receipt.qualify.settings import Settings
-from receipt.qualify.writer import REPLY_TOKENS, Writer
+from receipt.send.budget import TimeBudget
+from receipt.send.calibration import Calibration
+from receipt.send.client import Client
+from receipt.send.controls import Controls
+from receipt.send.edits import as_completion, reply_limit
+from receipt.send.factory import REPLY_TOKENS, PromptFactory
+from receipt.send.features import USUAL_CONTEXT, Cold, ServerFeatures
+from receipt.send.operations import Answer, Request
+from receipt.send.settings import Settings
+from receipt.send.target import SendError
 
 MARGIN = 1.25  # on predicted times
 PATIENCE, LEAST_PATIENCE_S = 10, 20.0  # a request that takes this many times its prediction, and this long, has hung
@@ -30,7 +30,7 @@ class OutOfTime(Exception):
     """These requests and their references would not be done in time."""
 
 
-class ServerGone(ProbeError):
+class ServerGone(SendError):
     """The server answered at first, and has stopped."""
 
 
@@ -45,15 +45,17 @@ class Candidate(NamedTuple):
     in_flight: int
 
 
-class Session:
-    def __init__(self, client: Client, writer: Writer, pace: Pace, facts: Facts, settings: Settings) -> None:
-        self._client, self._writer, self._pace, self._facts = client, writer, pace, facts
+class Planner:
+    def __init__(
+        self, client: Client, factory: PromptFactory, budget: TimeBudget, features: ServerFeatures, settings: Settings
+    ) -> None:
+        self._client, self._factory, self._budget, self._features = client, factory, budget, features
         self._controls = Controls(client)
-        self.scale = NoiseScale(self._controls, writer, pace, facts.noisy)
+        self.scale = Calibration(self._controls, factory, budget, features.noisy)
         self.workload = ""
         # A log's lines can be matched with requests only if they came one at a time.
-        self.most_in_flight = settings.most_in_flight if facts.has_counts else 1
-        self.context = facts.stated.context or max(USUAL_CONTEXT, 2 * facts.shortest)
+        self.most_in_flight = settings.most_in_flight if features.has_counts else 1
+        self.context = features.stated.context or max(USUAL_CONTEXT, 2 * features.shortest)
         self.compared_hits = 0
         self.uncompared_hits = sum(answer.hit and answer.request.label.workload == "look" for answer in client.answers)
         self._references: dict[str, Answer] = {}
@@ -62,11 +64,11 @@ class Session:
         self._unreached = 0
 
     def cost_s(self, request: Request) -> float:
-        return self._pace.cost_s(self._writer.tokens_in(request), reply_limit(request) or REPLY_TOKENS)
+        return self._budget.cost_s(self._factory.tokens_in(request), reply_limit(request) or REPLY_TOKENS)
 
     def first(self, request: Request) -> Answer:
         """Send a request so that the cache holds it. Where it can, this one request is the reference as well."""
-        if self._facts.cold not in (Cold.SWITCH, Cold.FLUSH) or request_key(request) in self._references:
+        if self._features.cold not in (Cold.SWITCH, Cold.FLUSH) or request_key(request) in self._references:
             return self.send(request)
         self._require_time([request])
         return self._reference(request)
@@ -74,7 +76,7 @@ class Session:
     def send(self, request: Request, on_output: Callable[[], object] | None = None) -> Answer:
         self._require_time([request])
         answer = self._client.send(self._prepared(request), on_output)
-        self._pace.learn(answer)
+        self._budget.learn(answer)
         self._note(Candidate(request, answer, 1), compared=True)
         return answer
 
@@ -93,7 +95,7 @@ class Session:
         return answers
 
     def flush(self) -> None:
-        with suppress(ProbeError):  # the recording holds the refusal, and the auditor warns of it
+        with suppress(SendError):  # the recording holds the refusal, and the auditor warns of it
             self._client.target.flush()
 
     def settle(self) -> None:
@@ -103,7 +105,7 @@ class Session:
             reference = self._reference(candidates[-1].request)
             for candidate in candidates:
                 self._count(candidate, reference)
-        if self._facts.cold is not Cold.FIRST_SIGHT:
+        if self._features.cold is not Cold.FIRST_SIGHT:
             self.scale.top_up()
         for key in list(self._references)[:-MOST_REFERENCES]:  # a request that comes back after this gets another
             del self._references[key]
@@ -111,25 +113,25 @@ class Session:
     def _prepared(self, request: Request) -> Request:
         # A small model often misses a planted fact, so a candidate is not told to expect it: its reference is, and the
         # auditor then looks for that text in every other reply. With no references, the model must have found it once.
-        states_it = self._facts.cold is Cold.FIRST_SIGHT and request.label.expect in self._found
+        states_it = self._features.cold is Cold.FIRST_SIGHT and request.label.expect in self._found
         request = request.labelled(workload=self.workload, expect=request.label.expect if states_it else "")
-        return as_completion(request) if self._facts.bare_prompts else request
+        return as_completion(request) if self._features.bare_prompts else request
 
     def _require_time(self, requests: Sequence[Request], compared: bool = True) -> None:
         sending_s = sum(map(self.cost_s, requests))
         unreferenced = [candidates[0].request for candidates in self._owed.values()]
-        if compared and self._facts.cold is not Cold.FIRST_SIGHT:
+        if compared and self._features.cold is not Cold.FIRST_SIGHT:
             unreferenced += [request for request in requests if request_key(request) not in self._references]
-        longest = max(map(self._writer.tokens_in, [*requests, *unreferenced]))
+        longest = max(map(self._factory.tokens_in, [*requests, *unreferenced]))
         later_s = sum(map(self.cost_s, unreferenced)) + self.scale.owed_s(longest, len(requests))
         # Until one hit has been compared there is nothing to lose, and the prediction may be too gloomy.
-        if self.compared_hits and MARGIN * (sending_s + later_s) > self._pace.left_s:
+        if self.compared_hits and MARGIN * (sending_s + later_s) > self._budget.left_s:
             raise OutOfTime
         self._client.target.http.timeout = httpx.Timeout(LEAST_PATIENCE_S + PATIENCE * (sending_s + later_s))
 
     def _reference(self, request: Request) -> Answer:
         reference = self._references[request_key(request)] = self._controls.reference(request)
-        self._pace.learn(reference)
+        self._budget.learn(reference)
         self._watch(reference)
         self.scale.add_reference(reference)
         return reference
@@ -144,21 +146,21 @@ class Session:
             return
         if key in self._references:
             self._count(candidate, self._references[key])
-        elif self._facts.cold is Cold.FIRST_SIGHT and answer.complete and answer.cached_tokens == 0:
+        elif self._features.cold is Cold.FIRST_SIGHT and answer.complete and answer.cached_tokens == 0:
             self._references[key] = answer
-        elif self._facts.cold is Cold.FIRST_SIGHT or not compared:
+        elif self._features.cold is Cold.FIRST_SIGHT or not compared:
             self.uncompared_hits += answer.hit
         else:
             self._owed.setdefault(key, []).append(candidate)
 
     def _count(self, candidate: Candidate, reference: Answer) -> None:
-        self.compared_hits += candidate.answer.hit or not self._facts.has_counts  # the auditor will know better
+        self.compared_hits += candidate.answer.hit or not self._features.has_counts  # the auditor will know better
         self.scale.add_comparison(candidate.answer, reference, candidate.in_flight)
 
     def _watch(self, answer: Answer) -> None:
         """Learn the context from a refusal, and stop if the server has gone."""
-        tokens = self._writer.tokens_in(answer.request)
-        if answer.status in TOO_LONG and tokens > 2 * self._facts.shortest and not self._facts.stated.context:
+        tokens = self._factory.tokens_in(answer.request)
+        if answer.status in TOO_LONG and tokens > 2 * self._features.shortest and not self._features.stated.context:
             self.context = min(self.context, tokens * 3 // 4)
         self._unreached = self._unreached + 1 if answer.failure and answer.status is None else 0
         if self._unreached >= MOST_UNREACHED and not self._client.target.is_up():

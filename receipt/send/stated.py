@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from receipt.probes.target import Target
+from receipt.send.target import Target
 
 CONTEXT_KEYS = ("n_ctx", "max_model_len", "context_length", "max_context_length", "context_window")
 SLOT_KEYS = ("total_slots", "max_num_seqs", "max_running_requests", "max_batch_size", "slots")

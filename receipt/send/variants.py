@@ -7,8 +7,8 @@ from copy import deepcopy
 from typing import Any, TypeGuard
 
 from receipt.auditors import Token
-from receipt.probes.operations import Request
 from receipt.schemas import dialect_of
+from receipt.send.operations import Request
 
 TOP_LOGPROBS = 10
 ASKING_FOR_LOGPROBS: dict[str | None, dict[str, Any]] = {

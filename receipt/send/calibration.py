@@ -9,12 +9,12 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from receipt.auditors import LEAST_CANARIES, LEAST_PROMPTS, Token, position_distance
-from receipt.probes.controls import CONTROL_TOKENS, Controls
-from receipt.probes.operations import Answer
-from receipt.qualify.edits import reply_limit
-from receipt.qualify.look import logprobs_differ
-from receipt.qualify.pace import Pace
-from receipt.qualify.writer import Writer
+from receipt.send.budget import TimeBudget
+from receipt.send.controls import CONTROL_TOKENS, Controls
+from receipt.send.edits import reply_limit
+from receipt.send.factory import PromptFactory
+from receipt.send.features import logprobs_differ
+from receipt.send.operations import Answer
 
 ENOUGH_OF_A_LENGTH = 32
 LEAST_TOGETHER, MOST_TOGETHER = 4, 8  # controls that are sent at once
@@ -68,9 +68,9 @@ def _nats(reference: list[Token], other: list[Token]) -> float:
     return fmean(found or [0])
 
 
-class NoiseScale:
-    def __init__(self, controls: Controls, writer: Writer, pace: Pace, noisy: bool) -> None:
-        self._controls, self._writer, self._pace = controls, writer, pace
+class Calibration:
+    def __init__(self, controls: Controls, factory: PromptFactory, budget: TimeBudget, noisy: bool) -> None:
+        self._controls, self._factory, self._budget = controls, factory, budget
         self.needed = noisy
         self._spare: deque[Answer] = deque(maxlen=4 * ENOUGH_OF_A_LENGTH)  # references that have no control yet
         self._compared: dict[tuple[object, int], Answer] = {}  # a reference for each model and prompt length
@@ -101,7 +101,7 @@ class NoiseScale:
         requests = 0 if _near(tokens, self._controlled) else 3
         if in_flight > 1 and len(_near(tokens, self._controlled_together)) < LEAST_TOGETHER:
             requests += LEAST_TOGETHER
-        return requests * self._pace.cost_s(tokens, CONTROL_TOKENS) if self.needed else 0.0
+        return requests * self._budget.cost_s(tokens, CONTROL_TOKENS) if self.needed else 0.0
 
     def top_up(self) -> None:
         if not self.needed:
@@ -126,19 +126,19 @@ class NoiseScale:
             self._look_again_at_weak_lengths()
 
     def _has_time_for(self, reference: Answer) -> bool:
-        cost_s = 2 * self._pace.cost_s(_length(reference), CONTROL_TOKENS)
+        cost_s = 2 * self._budget.cost_s(_length(reference), CONTROL_TOKENS)
         lacking = len(self._controlled) < LEAST_PROMPTS or len(self._canaried) < LEAST_CANARIES
-        return (lacking or self._is_within_share(cost_s)) and cost_s < self._pace.left_s
+        return (lacking or self._is_within_share(cost_s)) and cost_s < self._budget.left_s
 
     def _is_within_share(self, cost_s: float) -> bool:
-        return self._spent_s + cost_s < SHARE_OF_TIME * self._pace.elapsed_s
+        return self._spent_s + cost_s < SHARE_OF_TIME * self._budget.elapsed_s
 
     def _reference_near(self, length: int) -> Answer:
         for reference in reversed(self._spare):
             if _similar(length, _length(reference)):
                 self._spare.remove(reference)
                 return reference
-        return self._controls.reference(self._writer.request(self._writer.story(length)))
+        return self._controls.reference(self._factory.request(self._factory.story(length)))
 
     def _measure(self, reference: Answer, with_canary: bool, blocks: float = 1) -> None:
         start_s = time.monotonic()
@@ -157,7 +157,10 @@ class NoiseScale:
         """Canaries vary widely. A longer run meets more lengths, and one unlucky canary must not leave it in doubt."""
         for length in sorted({canary.length for canary in self._canaried}):
             for _ in range(MOST_MORE_CANARIES):
-                if not self._is_weak(length) or 3 * self._pace.cost_s(length, CONTROL_TOKENS) > self._pace.left_s / 4:
+                if (
+                    not self._is_weak(length)
+                    or 3 * self._budget.cost_s(length, CONTROL_TOKENS) > self._budget.left_s / 4
+                ):
                     break
                 self._measure(self._reference_near(length), with_canary=True, blocks=LARGER_CANARY)
 
@@ -169,7 +172,7 @@ class NoiseScale:
     def _measure_together(self, length: int, in_flight: int) -> None:
         """Batching is a noise of its own, which only cold requests that run beside each other can show."""
         have, width = len(_near(length, self._controlled_together)), min(in_flight, MOST_TOGETHER)
-        affordable = self._is_within_share(width * self._pace.cost_s(length, CONTROL_TOKENS))
+        affordable = self._is_within_share(width * self._budget.cost_s(length, CONTROL_TOKENS))
         if have >= ENOUGH_OF_A_LENGTH or (have >= LEAST_TOGETHER and not affordable):
             return
         start_s = time.monotonic()

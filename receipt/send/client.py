@@ -15,11 +15,11 @@ import httpx
 
 from receipt.auditors import read_reply
 from receipt.capture.suite import control
-from receipt.probes.meter import Meter
-from receipt.probes.operations import CHAT, MESSAGES, Answer, Label, Message, Request
-from receipt.probes.target import Target
 from receipt.schemas import dialect_of
 from receipt.schemas.engines import UNKNOWN, recognise
+from receipt.send.meter import Meter
+from receipt.send.operations import CHAT, MESSAGES, Answer, Label, Message, Request
+from receipt.send.target import Target
 
 __all__ = ["CHAT", "MESSAGES", "Answer", "Client", "Label", "Message", "Stopped", "at_once"]
 

@@ -1,17 +1,21 @@
 """Reads the requests out of a bundle, so that they can be sent again. The bundle may be a stranger's."""
 
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from receipt.auditors import Generation, Policy, Run, open_case, read_request
-from receipt.probes.operations import Label, Request
-from receipt.probes.replay import SAFE_PATH, SENT_HEADERS
-from receipt.qualify.edits import reply_limit, with_reply_limit
-from receipt.qualify.session import request_key
-from receipt.qualify.writer import MODE
 from receipt.redact.redactor import REMOVED
 from receipt.schemas.errors import ReceiptError
+from receipt.send.edits import reply_limit, with_reply_limit
+from receipt.send.factory import MODE
+from receipt.send.operations import Label, Request
+from receipt.send.planner import request_key
 
+# A stranger wrote these paths. They may choose a generation route on the user's server, and nothing else.
+SAFE_PATH = re.compile(r"(?:/[A-Za-z0-9_][\w-]*)+/?", re.ASCII)
+SAFE_QUERY = re.compile(r"[\w-]+=(?!REDACTED)[\w.-]*", re.ASCII)
+SENT_HEADERS = re.compile(r"anthropic-(version|beta)|x-sglext-[\w-]+", re.IGNORECASE)
 MOST_ADOPTED = 2000
 LONGEST_REPLY = 64
 

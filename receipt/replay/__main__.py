@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 from receipt.auditors import Policy, counted, listed, open_case
-from receipt.probes.controlled_replay import ControlledReplay
-from receipt.probes.replay import TIMEOUT_S, Replay, selection
-from receipt.probes.target import ProbeError, Target
+from receipt.replay.controlled_replay import ControlledReplay
+from receipt.replay.replaying import TIMEOUT_S, Replay, selection
 from receipt.schemas.errors import ReceiptError
+from receipt.send.target import SendError, Target
 
 
 def main(bundle: str, mode: str | None, cold: bool, controls: bool, model: str | None, api_key_env: str) -> None:
@@ -21,12 +21,12 @@ def main(bundle: str, mode: str | None, cold: bool, controls: bool, model: str |
         why = "A secret was taken out of the request, so it is no longer what the engine was asked."
         print(f"receipt: left out exchange {listed(replay.redacted)}. {why}", file=sys.stderr)
     if replay.warm:
-        raise ProbeError(
+        raise SendError(
             f"The server answered from its cache for exchange {listed(replay.warm)}, which was meant to be cold.",
             "Start it with the cache off, and replay again.",
         )
     if replay.unanswered == replay.sent:
-        raise ProbeError(
+        raise SendError(
             "The server answered no request.",
             "`receipt show` prints its errors. If it serves the model under another name, give that with --model.",
         )

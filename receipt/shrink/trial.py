@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from receipt.auditors import FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS
-from receipt.probes.client import Client
-from receipt.probes.controls import Controls
-from receipt.probes.operations import CHAT, Answer
-from receipt.probes.target import ProbeError, Target
-from receipt.qualify.edits import reply_limit
-from receipt.qualify.rehearsal import Rehearsal
-from receipt.qualify.shrink.reproducer import Reply, for_round
-from receipt.qualify.shrink.steps import Step
-from receipt.qualify.writer import Writer
 from receipt.schemas.engines import Engine
+from receipt.send.client import Client
+from receipt.send.controls import Controls
+from receipt.send.edits import reply_limit
+from receipt.send.factory import PromptFactory
+from receipt.send.in_memory import InMemoryRun
+from receipt.send.operations import CHAT, Answer
+from receipt.send.target import SendError, Target
+from receipt.shrink.reproducer import Reply, for_round
+from receipt.shrink.steps import Step
 
 MOST_AT_ONCE = 256
 CONTROL_PROMPT_TOKENS = 96
@@ -60,22 +60,22 @@ def _distance(reference: Answer, control: Answer) -> float | None:
     return rest.distance(whole)
 
 
-def is_exact(controls: Controls, writer: Writer) -> bool:
+def is_exact(controls: Controls, factory: PromptFactory) -> bool:
     """Whether a control, which uses no cache, has the logprobs of its reference."""
-    reference = controls.reference(writer.request(writer.story(CONTROL_PROMPT_TOKENS)))
+    reference = controls.reference(factory.request(factory.story(CONTROL_PROMPT_TOKENS)))
     control = controls.control(reference)
     return not control or (_distance(reference, control) or 0) < FLOOR_NATS
 
 
 class Trials:
-    def __init__(self, target: Target, rehearsal: Rehearsal, failure: Failure) -> None:
-        """The target must send through the rehearsal, and its engine must name only ways to be cold that work."""
+    def __init__(self, target: Target, memory: InMemoryRun, failure: Failure) -> None:
+        """The target must send through the in-memory run, and its engine must name only ways to be cold that work."""
         target.may_list_downloads = False  # every request names its model already
         self.client = Client(target, logprobs=False)
-        self._target, self._rehearsal, self._failure = target, rehearsal, failure
+        self._target, self._memory, self._failure = target, memory, failure
         self._controls = Controls(self.client)
         self.can_be_cold = target.can_be_cold(CHAT)
-        self._kept = len(rehearsal.taped)  # exchanges that stay in every audit
+        self._kept = len(memory.taped)  # exchanges that stay in every audit
         self.usual_distance: float | None = None
         self.answers: list[Answer | None] = []  # of the last round that failed
 
@@ -84,23 +84,23 @@ class Trials:
         if not self._failure.noisy_length or not self.can_be_cold:
             return
         self.client.evidence = evidence
-        writer = Writer(self.client, secrets.randbits(32))
+        factory = PromptFactory(self.client, secrets.randbits(32))
         distances = []
         for number in range(LEAST_PROMPTS + 2):
-            reference = self._controls.reference(writer.request(writer.story(self._failure.noisy_length)))
+            reference = self._controls.reference(factory.request(factory.story(self._failure.noisy_length)))
             if control := self._controls.control(reference):
                 distances.append(_distance(reference, control))
             if number <= LEAST_CANARIES:
                 self._controls.canary(reference)
         self.usual_distance = statistics.fmean(filter(None, distances)) if any(distances) else None
-        self._kept = len(self._rehearsal.taped)
+        self._kept = len(self._memory.taped)
 
     def rounds_to_fail(self, steps: list[Step], most: int) -> int | None:
         """Send the steps until the failure shows. The rounds are judged together, as a faint fault needs."""
-        del self._rehearsal.taped[self._kept :]
+        del self._memory.taped[self._kept :]
         for number in range(1, most + 1):
             answers = self._round(steps)
-            findings = self._rehearsal.audit(self._failure.policy).findings
+            findings = self._memory.audit(self._failure.policy).findings
             if any(finding.level == "fail" and finding.check in self._failure.checks for finding in findings):
                 self.answers = answers
                 return number
@@ -119,7 +119,7 @@ class Trials:
 
     def _perform(self, step: Step, mark: str) -> Answer | None:
         if not step.request:
-            with suppress(ProbeError):
+            with suppress(SendError):
                 self._target.flush()
             return None
         body = for_round(step.request.body, mark, self._failure.round_salt(self._target.engine))

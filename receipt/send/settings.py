@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 MOST_IN_FLIGHT = 32
 MOST_REQUESTS = 10_000  # A fast server would otherwise fill a bundle that is too large to attach.
@@ -19,8 +18,3 @@ class Settings:
     most_requests: int = MOST_REQUESTS
     model: str | None = None
     api_key_env: str = "OPENAI_API_KEY"
-
-
-def policy_with_claims(policy: str = "") -> str:
-    """The user's policy, followed by the claims that every run makes."""
-    return policy + Path(__file__).with_name("claims.toml").read_text(encoding="utf-8")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from receipt.probes.client import Client, Label, Message
-from receipt.probes.target import ProbeError
+from receipt.send.client import Client, Label, Message
+from receipt.send.target import SendError
 
 CITIES = ("Paris", "Lima", "Oslo", "Cairo", "Tokyo")
 # Common words, so that nearly every tokenizer spends one token on each.
@@ -95,12 +95,10 @@ class Sizer:
             per_word = max(1.0, measured / length) if length > 10 * self._overhead > 0 else 1.0
             length = max(0, length + (round((tokens - measured) / per_word) or (1 if measured < tokens else -1)))
         if seen.get(0, 0) > tokens:
-            raise ProbeError(
-                f"This probe's shortest prompt has {seen[0]} tokens.", f"Give --tokens more than {tokens}."
-            )
+            raise SendError(f"This probe's shortest prompt has {seen[0]} tokens.", f"Give --tokens more than {tokens}.")
         if story.name.count("+") < MOST_MEASUREMENTS:  # a word of two tokens overshot, so try another text
             return self.fit(replace(story, name=f"{story.name}+"), tokens, build, **fields)
-        raise ProbeError(
+        raise SendError(
             f"No prompt came to exactly {tokens} tokens.", "Does the server cut prompts to its context size?"
         )
 
@@ -113,7 +111,7 @@ class Sizer:
         answer = self._client.chat(build(replace(story, decoy=True)), 2, label, stream=False, **fields)
         if answer.prompt_tokens is None:
             cause = answer.failure or "it reports no usage"
-            raise ProbeError(f"The server can't count a prompt: {cause}", "Try fewer --tokens, or a larger context.")
+            raise SendError(f"The server can't count a prompt: {cause}", "Try fewer --tokens, or a larger context.")
         return answer.prompt_tokens
 
     def _tokenized(self, request: dict[str, Any]) -> int:

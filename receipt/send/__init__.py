@@ -1,0 +1,1 @@
+"""The sending layer. Every job that sends requests is a plan over it; all judging is the auditor's."""
