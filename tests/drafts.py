@@ -232,6 +232,11 @@ def found(audit):
     return sorted({f"{finding.level}:{finding.check}" for finding in audit.findings})
 
 
+def rules(audit):
+    """The ids of the rules that apply, in alphabetical order."""
+    return sorted({finding.rule for finding in audit.findings})
+
+
 def finding(audit, check):
     return next(finding for finding in audit.findings if finding.check == check)
 
