@@ -13,7 +13,7 @@ from receipt.auditors.dialects import chat
 from receipt.auditors.dialects.dialect import Dialect
 from receipt.auditors.dialects.remainder import TooLong
 from receipt.auditors.dialects.reply import FAILED_FINISHES, Event, Reply, object_text
-from receipt.auditors.dialects.streams import Payload, is_event_stream, json_lines, server_sent_events
+from receipt.auditors.dialects.streams import DONE, Payload, is_event_stream, json_lines, server_sent_events
 from receipt.schemas import limits
 
 # A dialect indexes and iterates as its API allows, so one of these errors means that the body is not that API's.
@@ -53,19 +53,35 @@ def _read_events(reply: Reply, dialect: Dialect, payloads: Iterable[Payload], si
     read = dialect.read
     # A body this small can't pass the limit on values, so its events skip that check.
     parse: Callable[[bytes], Any] = orjson.loads if size <= limits.RECORD_VALUES else reply_json
+    done = False
     for text, end in payloads:
         try:
             event = parse(text)
         except ValueError:
-            if text.strip() == b"[DONE]":
+            if text.lstrip().startswith(DONE):  # OpenAI's clients accept anything after it.
                 reply.ended |= dialect.ends_with_done or reply.last_finished is not None
+                done = True
                 continue
-            event = reply_json(text)
+            event = _lenient_json(text, reply)
+        if type(event) is not dict and reply.has_finished():
+            continue
         if "error" in event or event.get("type") == "error":
+            if done and reply.has_finished():  # No client reads this far.
+                continue
             _read_error(reply, event)
         (chat.read if "choices" in event else read)(reply, event)
         if reply.first_output_end is None and reply.has_output():
             reply.first_output_end = end
+
+
+def _lenient_json(text: bytes, reply: Reply) -> Any:
+    """An event that strict JSON refuses. Litter after the reply has finished is None, and no fault of the reply."""
+    try:
+        return reply_json(text)
+    except ValueError:
+        if reply.has_finished():
+            return None
+        raise
 
 
 def _read_whole(reply: Reply, dialect: Dialect, body: bytes) -> None:

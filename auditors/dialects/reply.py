@@ -174,6 +174,10 @@ class Reply:
         """Whether it has output of any kind."""
         return self.remainder.has_output or bool(self.vectors) or any(map(Choice.has_output, self.choices.values()))
 
+    def has_finished(self) -> bool:
+        """Whether every choice that began has given its finish reason."""
+        return bool(self.choices) and all(choice.finish for choice in self.choices.values())
+
     def fingerprint(self) -> str:
         """The hash of the output. Its encoding is documented in docs/format.md, and must never change."""
         encoding: list[Any] = [

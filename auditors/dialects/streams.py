@@ -11,10 +11,12 @@ from collections.abc import Iterator
 from itertools import accumulate
 from operator import itemgetter
 
+from receipt.auditors.bundle.text import engine_json
 from receipt.schemas import limits
 
 SSE_OPENING = re.compile(rb"\s*(?:data|event|id|retry)?:")
-LINE = re.compile(rb"([^\r\n]*+)(?:\r\n|\n|\r)")
+LINE = re.compile(rb"([^\r\n]*+)(?:\r\n|\n|\r|\Z)")
+DONE = b"[DONE]"
 PLAIN_EVENT = b"data: "
 OPENING_OF, DATA_OF = itemgetter(slice(len(PLAIN_EVENT))), itemgetter(slice(len(PLAIN_EVENT), -1))
 SPLIT_AT_ONCE_BYTES = limits.RECORD_VALUES
@@ -29,7 +31,7 @@ def is_event_stream(body: bytes) -> bool:
 
 
 def server_sent_events(body: bytes) -> Iterator[Payload]:
-    """The data of each event, by the WHATWG rules. An event that the stream didn't finish is dropped."""
+    """The data of each event, by the WHATWG rules. A last event that lacks its blank line counts if it is whole."""
     if len(body) < SPLIT_AT_ONCE_BYTES and b"\r" not in body:
         # Nearly every stream is a row of one-line events, each followed by a blank line. Those can be split with no
         # loop in Python. On events with logprobs, `readlines` is three times as fast as `split`.
@@ -46,7 +48,7 @@ def _line_by_line(body: bytes) -> Iterator[Payload]:
     position = len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0
     data: list[bytes] = []
     kind = b""
-    while line := LINE.match(body, position):
+    for line in LINE.finditer(body, position):  # Its last match is the empty line at the very end.
         position = line.end()
         name, _, value = line[1].partition(b":")
         if name == b"data":
@@ -55,11 +57,21 @@ def _line_by_line(body: bytes) -> Iterator[Payload]:
             kind = value.removeprefix(b" ")
         elif not line[1]:
             text = b"\n".join(data)
+            if not line[0] and not _is_whole(text):
+                return
             if kind == b"error" and data:
                 yield ERROR_EVENT % json.dumps(text.decode(errors="replace")).encode(), position
             elif text.strip():
                 yield text, position
             data, kind = [], b""
+
+
+def _is_whole(text: bytes) -> bool:
+    try:
+        engine_json(text)
+    except ValueError:
+        return text.strip() == DONE
+    return True
 
 
 def json_lines(body: bytes) -> Iterator[Payload]:

@@ -99,15 +99,20 @@ def differing_fields(first: Generation, second: Generation) -> list[str]:
     """The fields that no dialect reads and in which two replies differ.
 
     A field that only one has is a difference too, unless it stands outside the output and the other request didn't
-    ask for the same reporting, or didn't stay for the end of its stream.
+    ask for the same reporting, or its stream stopped before its last event.
     """
     ours, theirs = first.answer.remainder, second.answer.remainder
-    alike = first.asked.reporting == second.asked.reporting and first.answer.ended and second.answer.ended
-    return [
-        path
-        for path, kept in {**ours, **theirs}.items()
-        if (not kept.equals(ours[path]) if path in ours and path in theirs else kept.is_output or alike)
-    ]
+    alike = first.asked.reporting == second.asked.reporting
+    differing = []
+    for path, kept in {**ours, **theirs}.items():
+        if path in ours and path in theirs:
+            differs = not kept.equals(ours[path])
+        else:
+            lacking = second if path in ours else first
+            differs = kept.is_output or (alike and lacking.answer.ended)
+        if differs:
+            differing.append(path)
+    return differing
 
 
 def _bit_equal(first: Generation, second: Generation) -> bool:

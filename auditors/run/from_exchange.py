@@ -131,9 +131,8 @@ def _outcome(exchange: Exchange, request: Request, reply: Reply) -> tuple[Outcom
         return "error", f"HTTP {exchange.status} {exchange.response.ends(200)[0].strip()}".strip()
     if reply.error:
         return "error", reply.error
-    # A client may leave as soon as it has seen every choice finish.
-    ended = reply.ended or (exchange.ended_by == "client" and len(reply.choices) >= request.parts)
-    finished = ended and bool(reply.choices) and all(choice.finish for choice in reply.choices.values())
+    # Once every choice has finished, a client has the whole reply, however the stream then ends.
+    finished = reply.has_finished() and (reply.ended or len(reply.choices) >= request.parts)
     finished |= reply.ended and exchange.method == REPORTED_METHOD  # a suite need not give a finish reason
     if finished and not reply.vectors and len(reply.choices) < len(request.prompts):
         return "truncated", f"it answers {len(reply.choices)} of {len(request.prompts)} prompts"

@@ -160,7 +160,6 @@ class TestResponses:
             ({"error": "boom"}, {"status": 500}, "error"),
             ("", {"status": None, "ended_by": "server"}, "error"),
             (sse(*(delta(content=word) for word in ("The", " mill", " stood")), done=False), {}, "truncated"),
-            (sse(delta(content=ANSWER), delta("stop"), done=False), {}, "truncated"),
             (sse(delta(content=ANSWER)), {}, "truncated"),
             ('{"choices": [', {"ended_by": "server"}, "truncated"),
         ],

@@ -282,8 +282,63 @@ def test_the_same_stream_spelled_otherwise(body):
     assert (row["content"], row["fingerprint"]) == ("中\u2028🙂", read("/v1/chat/completions", CLEAN)["fingerprint"])
 
 
-def test_an_unfinished_last_event_is_dropped():
-    assert read("/v1/chat/completions", CLEAN[:-1])["outcome"] == "truncated"
+FINISHED = CLEAN.removesuffix("data: [DONE]\n\n")
+UNTIDY_ENDINGS = {
+    "no [DONE]": FINISHED,
+    "no blank line": FINISHED[:-1],
+    "no line end": FINISHED[:-2],
+    "[DONE] with no blank line": CLEAN[:-1],
+    "[DONE] cut short": CLEAN[:-5],
+    "words after [DONE]": FINISHED + "data: [DONE] bye\n\n",
+    "usage cut short": FINISHED + 'data: {"usage": {"prompt_t',
+    "litter": CLEAN + "data: bye\n\ndata: null\n\n\0",
+    "an error after [DONE]": CLEAN + sse({"error": {"message": "the client left"}}),
+}
+
+
+@pytest.mark.parametrize("ended_by", ["complete", "server", "client", "recorder"])
+@pytest.mark.parametrize("ending", UNTIDY_ENDINGS)
+def test_a_reply_that_said_it_had_finished_is_complete(ending, ended_by):
+    row = read("/v1/chat/completions", UNTIDY_ENDINGS[ending], ended_by=ended_by)
+    assert (row["outcome"], row["content"]) == ("complete", "中\u2028🙂")
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (
+            "/v1/messages",
+            sse(
+                {"type": "content_block_delta", "delta": {"type": "text_delta", "text": "a"}},
+                {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+                done=False,
+            ),
+        ),
+        ("/v1/responses", sse({"type": "response.completed", "response": RESPONSE}, done=False)[:-2]),
+        ("/completion", sse({"content": "a", "stop": True}, done=False)[:-1]),
+        ("/api/chat", '{"message": {"content": "a"}, "done": false}\n{"done": true}\n{"mess'),
+    ],
+)
+def test_untidy_endings_on_the_other_apis(path, body):
+    assert read(path, body)["outcome"] == "complete"
+
+
+@pytest.mark.parametrize(
+    ("body", "outcome"),
+    [
+        (FINISHED[:-4], "truncated"),
+        (FINISHED + sse({"error": {"message": "lost"}}), "error"),
+        (sse(delta(content="a"), done=False) + "data: bye\n\n" + CLEAN, "unparsed"),
+    ],
+)
+def test_damage_before_the_end_is_not_untidiness(body, outcome):
+    assert read("/v1/chat/completions", body)["outcome"] == outcome
+
+
+def test_a_stream_that_ends_before_its_second_choice_is_truncated():
+    draft = Draft()
+    draft.ask(FINISHED, fields={"n": 2})
+    assert draft.rows()[0]["outcome"] == "truncated"
 
 
 @pytest.mark.parametrize(
