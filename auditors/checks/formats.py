@@ -5,9 +5,14 @@ from collections.abc import Iterator
 from receipt.auditors.bundle.text import engine_json
 from receipt.auditors.case import Case
 from receipt.auditors.checks.blame import split_by_blame
-from receipt.auditors.checks.reasons import Reason, fail, warning
+from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.wording import sentence
+
+BROKEN = Rule("json-broken", "fail", "A reply that the engine was to hold to JSON is broken, and its reference is not.")
+BROKEN_ANYWAY = Rule(
+    "json-broken-anyway", "warning", "Such a reply is broken, and no reference shows that the cache caused it."
+)
 
 
 def check(case: Case) -> Iterator[Reason]:
@@ -16,9 +21,10 @@ def check(case: Case) -> Iterator[Reason]:
     failed = [g for g in blamed if not all(map(_is_broken, case.pairs.group_of[g.id].good_references))]
     cause = "ended normally but with broken JSON, although the request asked the engine to enforce JSON"
     if failed := [generation for generation in failed if generation not in case.pairs.references]:
-        yield fail(f"{sentence(named(failed))} {cause}. The reference's JSON is whole.", failed)
+        yield BROKEN.found(f"{sentence(named(failed))} {cause}. The reference's JSON is whole.", generations=failed)
     if others := {*blamed, *excused} - set(failed):
-        yield warning(f"{sentence(named(others))} {cause}. No reference shows that the cache caused this.", others)
+        cause = f"{sentence(named(others))} {cause}. No reference shows that the cache caused this."
+        yield BROKEN_ANYWAY.found(cause, generations=others)
 
 
 def _is_broken(generation: Generation) -> bool:

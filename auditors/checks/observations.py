@@ -3,19 +3,22 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, fail, inconclusive
+from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.steps import Step
 from receipt.auditors.wording import listed, shortened
+
+MISREPORTED = Rule("step-misreports", "fail", "A step's own verdicts contradict its values or its exit status.")
+UNREADABLE = Rule("step-results-unreadable", "inconclusive", "A step's JUnit or observations file can't be counted.")
 
 
 def check(case: Case) -> Iterator[Reason]:
     """Fail a step that misreports its results."""
     for step in case.run.steps:
         for contradiction in _contradictions(step, case.run.complete):
-            yield fail(f"The step {step.name} {contradiction}.")
+            yield MISREPORTED.found(f"The step {step.name} {contradiction}.")
         if step.unreadable:
             cause = f"The results of the step {step.name} can't be counted: {listed(step.unreadable)}."
-            yield inconclusive(f"{cause} Have the step write a complete file with at least one result.")
+            yield UNREADABLE.found(cause, "Have the step write a complete file with at least one result.")
 
 
 def _contradictions(step: Step, run_complete: bool) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, inconclusive, warning
+from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.wording import counted, listed, sentence
 from receipt.schemas.reported import LINE_TARGET
@@ -11,13 +11,25 @@ from receipt.schemas.reported import LINE_TARGET
 EXPLAINED = 20  # bad lines that get a finding each
 MOST_LISTED = 200
 
+OWN_WORD = Rule(
+    "replies-reported", "warning", "The suite reported replies itself, so the recorder did not see them on the wire."
+)
+BAD_LINE = Rule(
+    "reported-line-bad", "inconclusive", "A reported line is bad or was lost, and may have held the reply that differs."
+)
+NOT_SHOWN_COLD = Rule(
+    "step-not-shown-cold",
+    "inconclusive",
+    "The first run of a step served as a reference, but nothing shows that it was cold.",
+)
+
 
 def check(case: Case) -> Iterator[Reason]:
     """A bad or lost line makes a run inconclusive, because it may have held the reply that differs."""
     reported = [generation for generation in case.run.generations if generation.reported]
     if reported:
         ways = {LINE_TARGET if _line(generation) else "`receipt step --reply`" for generation in reported}
-        yield warning(
+        yield OWN_WORD.found(
             f"The suite reported {counted(len(reported), 'reply', 'replies')} itself, through"
             f" {' and '.join(sorted(ways))}. The recorder didn't see them on the wire, so their texts and counts are"
             " the suite's own word."
@@ -25,12 +37,14 @@ def check(case: Case) -> Iterator[Reason]:
     bad = [generation for generation in reported if generation.answer.outcome == "unparsed" and _line(generation)]
     for g in bad[:EXPLAINED]:
         cause = f"Line {_line(g)} of {LINE_TARGET} is bad: {g.answer.problem}."
-        yield inconclusive(f"{cause} It is exchange {g.id} in `receipt show`. Correct the suite and run it again.", [g])
+        advice = f"It is exchange {g.id} in `receipt show`. Correct the suite and run it again."
+        yield BAD_LINE.found(cause, advice, [g])
     if rest := bad[EXPLAINED:]:
-        yield inconclusive(f"More lines of {LINE_TARGET} are bad: {listed(map(_line, rest), MOST_LISTED)}.", rest)
+        cause = f"More lines of {LINE_TARGET} are bad: {listed(map(_line, rest), MOST_LISTED)}."
+        yield BAD_LINE.found(cause, generations=rest)
     for gap in case.run.manifest.unavailable:
         if gap.get("affects") == "generations":
-            yield inconclusive(f"Lines of {LINE_TARGET} may be lost, because {gap['why']}.")
+            yield BAD_LINE.found(f"Lines of {LINE_TARGET} may be lost, because {gap['why']}.")
     yield from _stand_in_references(case)
 
 
@@ -45,4 +59,4 @@ def _stand_in_references(case: Case) -> Iterator[Reason]:
     if unproven and case.policy.required:
         cause = f"{sentence(named(unproven))} served as the reference for later steps of the same name,"
         advice = case.run.engine_of(unproven[0]).report_advice
-        yield inconclusive(f"{cause} but nothing shows that it was cold. {advice}", unproven)
+        yield NOT_SHOWN_COLD.found(f"{cause} but nothing shows that it was cold.", advice, unproven)
