@@ -1,6 +1,6 @@
 """Reads text and JSON that a stranger wrote."""
 
-import codecs
+import io
 import json
 import re
 from bisect import bisect_left
@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, AnyStr
 
 import orjson
+import webencodings
 
 from receipt.auditors.findings import Rejected, past_limit
 from receipt.schemas import limits
@@ -19,11 +20,11 @@ STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 def decode_user_file(data: bytes, name: str) -> str:
     """Decode a text file as editors save it: perhaps with a byte-order mark, with CRLF, or in UTF-16."""
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text, _ = webencodings.decode(data, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise ReceiptError(f"{name}, line {line}: this is not UTF-8.", "Save the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return io.StringIO(text, newline=None).read()
 
 
 def well_formed(text: str) -> str:
