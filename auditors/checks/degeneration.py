@@ -1,10 +1,11 @@
 """No reply collapses into a long run of a few characters."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from receipt.auditors.bundle.text import shared_length
-from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, fail
+from receipt.auditors.case import Case, Grade
+from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
 
 LONGEST_PERIOD = 8  # characters in the repeated unit
@@ -23,50 +24,85 @@ RULE_MOSTLY, MOSTLY = 128, 0.8  # where a rule at the end is also this share of 
 # A longer word or special token is a loop if the reply ends in this many repeats of it.
 LONGEST_WORD, WORD_REPEATS = 24, 32
 
+COLLAPSED = Rule("loop", "fail", "A reply collapsed into a loop that neither its request nor the model explains.")
+MODELS_OWN = Rule("loop-of-the-model", "warning", "A reply repeats a word, and the cache is not what makes it do so.")
+
+
+class Loop(NamedTuple):
+    unit: str
+    length: int  # in characters
+
+    @property
+    def is_of_words(self) -> bool:
+        """A weak model repeats words. Broken arithmetic picks one fixed token, such as `!`, `G` or `<unk>`."""
+        return " " in self.unit and self.unit.replace(" ", "").isalpha()
+
 
 def check(case: Case) -> Iterator[Reason]:
     """Fail a loop in any channel of any reply, whether it is a reference or a candidate."""
-    judged = case.run.judged
-    loops = {generation: loop for generation in judged if (loop := _loop(generation))}
-    asked_for = set(_asked_for(case, loops))
-    if collapsed := {generation: loop for generation, loop in loops.items() if generation not in asked_for}:
-        first, (unit, length) = next(iter(collapsed.items()))
-        repeats = [generation for generation in judged if generation.asked.key == first.asked.key]
-        message = (
-            f"{len(collapsed):,} of {len(judged):,} replies collapsed into a loop: {named(collapsed)}."
-            f" Exchange {first.id} repeats {unit!r} for {length:,} characters, and"
-            f" {sum(g in collapsed for g in repeats):,} of {len(repeats):,} replies to that request loop."
-        )
-        yield fail(message, collapsed)
+    loops = {generation: loop for generation in case.run.judged if (loop := _loop(generation))}
+    for generation in list(_asked_for(case, loops)):
+        del loops[generation]
+    model_loops = any(loop.is_of_words and _is_cold(generation) for generation, loop in loops.items())
+    collapsed, own = {}, {}
+    for generation, loop in loops.items():
+        if loop.is_of_words and (model_loops or _agrees_with_reference(case, generation)):
+            own[generation] = loop
+        else:
+            collapsed[generation] = loop
+    if collapsed:
+        yield COLLAPSED.found(_describe(case, collapsed), generations=collapsed)
+    if own:
+        yield MODELS_OWN.found(_describe(case, own), "A weak model does this with or without a cache.", own)
 
 
-def _asked_for(case: Case, loops: dict[Generation, tuple[str, int]]) -> Iterator[Generation]:
-    """The loops that copy a run from the prompt, or that the request forced, unless a reference does without one."""
+def _describe(case: Case, loops: dict[Generation, Loop]) -> str:
+    first, (unit, length) = next(iter(loops.items()))
+    repeats = [generation for generation in case.run.judged if generation.asked.key == first.asked.key]
+    return (
+        f"{len(loops):,} of {len(case.run.judged):,} replies collapsed into a loop: {named(loops)}."
+        f" Exchange {first.id} repeats {unit!r} for {length:,} characters, and"
+        f" {sum(g in loops for g in repeats):,} of {len(repeats):,} replies to that request loop."
+    )
+
+
+def _is_cold(generation: Generation) -> bool:
+    return generation.labels.role == "reference" or generation.cached.tokens == 0
+
+
+def _agrees_with_reference(case: Case, generation: Generation) -> bool:
+    """A reply that parts from its reference at a near tie goes its own way from there, perhaps into a loop."""
+    return case.grades.get(generation.id) in (Grade.WITHIN_NOISE, Grade.WITHIN_TOLERANCE)
+
+
+def _asked_for(case: Case, loops: dict[Generation, Loop]) -> Iterator[Generation]:
+    """The loops that copy a run from the prompt, or that the request forced, unless its references do without one."""
     by_id = {generation.id: generation for generation in loops}
     for number, request in case.run.requests(by_id.keys()):
         generation = by_id[number]
         unit, length = loops[generation]
-        references = case.pairs.group_of[generation.id].good_references
         copied = unit * (min(length, RUN_INSIDE) // len(unit) - 1) in request.prompt()
-        # A model that may not stop loops once it has said its piece, but not from its first token.
-        outlasted = request.may_not_stop and length < sum(map(len, generation.answer.texts)) - RUN_ALONE
-        witnessed = references and (request.forces_text or outlasted)
-        if (copied or witnessed) and all(map(_loop, references)):
+        # A model that may not stop loops once it has said its piece. Broken arithmetic loops from the first token.
+        spoke_first = length < sum(map(len, generation.answer.texts)) - RUN_ALONE
+        outlasted = request.may_not_stop and (spoke_first or loops[generation].is_of_words)
+        references = case.pairs.group_of[generation.id].good_references
+        contradicted = references and not any(map(_loop, references)) and not _agrees_with_reference(case, generation)
+        if (copied or outlasted or request.forces_text) and not contradicted:
             yield generation
 
 
-def _loop(generation: Generation) -> tuple[str, int] | None:
+def _loop(generation: Generation) -> Loop | None:
     cut = generation.answer.finish_reason not in NATURAL_ENDS
     return next(filter(None, (collapse(text, cut) for text in generation.answer.texts)), None)
 
 
-def collapse(text: str, cut: bool) -> tuple[str, int] | None:
+def collapse(text: str, cut: bool) -> Loop | None:
     """The repeated unit and the length of its run, if the text loops. `cut` says that it didn't end by itself."""
     found = _short_loop(text.rstrip(), cut) or _repeated_word(text.rstrip())
     return found or (_short_loop(text, cut) if text[-RULE_MOSTLY:].isspace() else None)
 
 
-def _short_loop(text: str, cut: bool) -> tuple[str, int] | None:
+def _short_loop(text: str, cut: bool) -> Loop | None:
     """Only windows are tried, because any run that is long enough to count must cover one of them."""
     covered = 0
     last = len(text) - WINDOW
@@ -80,18 +116,18 @@ def _short_loop(text: str, cut: bool) -> tuple[str, int] | None:
         unit = text[start : start + period]
         closed = "," in unit and any(bracket in text[covered : covered + period] for bracket in "])}")
         if length >= _longest_healthy(unit, length / len(text), at_end=cut and covered == len(text), closed=closed):
-            return unit, length
+            return Loop(unit, length)
     return None
 
 
-def _repeated_word(text: str) -> tuple[str, int] | None:
+def _repeated_word(text: str) -> Loop | None:
     """Small models repeat whole phrases when healthy, so a unit with spaces, or outside ASCII, doesn't count."""
     last = text[-LONGEST_WORD * WORD_REPEATS :]
     period = len(last) - LONGEST_WORD - last.rfind(last[-LONGEST_WORD:], 0, -1)
     unit = last[-period:]
     if LONGEST_PERIOD < period <= LONGEST_WORD and unit.isascii() and unit.split() == [unit]:
         length = period + _matching(text[::-1], 0, period)
-        return (unit, length) if length >= period * WORD_REPEATS else None
+        return Loop(unit, length) if length >= period * WORD_REPEATS else None
     return None
 
 

@@ -44,8 +44,14 @@ PROMPT_FIELDS = (
     *("text", "input_ids", "suffix", "input_suffix", "content", "query", "texts", "text_1", "text_2"),
 )
 NOT_PROMPT_TEXT = ("role", "type", "cache_control")
-NOT_STOPPING = ("ignore_eos", "min_tokens", "min_new_tokens")
-FORCING = ("logit_bias", "grammar", "regex", "guided_regex")
+NOT_STOPPING = ("ignore_eos", "min_tokens", "min_new_tokens", "min_length")
+FORCING = (
+    *("logit_bias", "allowed_token_ids", "bad_words", "bad", "bad_token_ids", "logits_processors"),
+    *("custom_logit_processor", "grammar", "regex", "ebnf", "structural_tag", "structured_outputs"),
+    *("guided_regex", "guided_grammar", "guided_choice"),
+)
+# Below these values a penalty becomes a reward for saying the same again.
+NEUTRAL_PENALTIES = {"frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1, "repeat_penalty": 1}
 JSON_FORMATS = ("json_schema", "json_object")
 RANDOM_SEEDS = (-1, 2**32 - 1)
 
@@ -128,7 +134,18 @@ class Request:
     def forces_text(self) -> bool:
         """Whether it overrides the model's own choice of tokens, or asks for an echo that we can't tell from output."""
         echoes_ids = self.fields.get("echo") is True and any(isinstance(prompt, list) for prompt in self.prompts)
-        return echoes_ids or any(map(self._setting, FORCING))
+        shape = self.fields.get("response_format")
+        shaped = self.wants_json or (isinstance(shape, dict) and shape.get("type") not in (None, "text"))
+        return echoes_ids or shaped or self._rewards_repeats or any(map(self._setting, FORCING))
+
+    @property
+    def _rewards_repeats(self) -> bool:
+        for name, neutral in NEUTRAL_PENALTIES.items():
+            penalty = self._setting(name)
+            is_unset = name == "repetition_penalty" and penalty == 0  # which is mlx-lm's default
+            if isinstance(penalty, int | float) and penalty < neutral and not is_unset:
+                return True
+        return False
 
     @property
     def may_not_stop(self) -> bool:

@@ -117,24 +117,6 @@ class TestConversations:
         assert found(draft.audit()) == reasons
 
 
-@pytest.mark.parametrize(
-    "request_options", [{"prompt": "Repeat this: " + "ha" * 80}, {"fields": {"logit_bias": {"7": 100}}}]
-)
-def test_a_loop_that_the_request_asked_for(request_options):
-    laugh = "ha" * 80
-    assert found(Draft().pair(whole(laugh), whole(laugh, 999), **request_options).audit()) == []
-    assert "fail:degeneration" in found(Draft().pair(whole(), whole(laugh, 999), **request_options).audit())
-
-
-@pytest.mark.parametrize(("opening", "reasons"), [(ANSWER, []), ("", ["fail:degeneration"])])
-def test_a_model_that_may_not_stop_may_loop_only_after_its_answer(opening, reasons):
-    text, fields = opening + "!" * 200, {"ignore_eos": True}
-    assert found(Draft().pair(whole(text), whole(text, 999), fields=fields).audit()) == reasons
-    draft = Draft().pair()
-    draft.ask(whole(text, 999), fields=fields)
-    assert found(draft.audit()) == ["fail:degeneration"]
-
-
 @pytest.mark.parametrize(("agent", "level"), [(PROBE_AGENT, "inconclusive"), ("curl", "fail")])
 def test_a_miss_with_no_reference(agent, level):
     draft = Draft().pair()

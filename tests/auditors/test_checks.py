@@ -225,7 +225,7 @@ class TestDegeneration:
             "The answer is " + "140," * 20,
             "Start " + "ab" * 60 + " and on it goes.",
             "中" * 40,
-            " the" * 30 + " t",
+            "G" * 30,
             "=" * 500,
             "Hello" + "\n" * 2000,
             "\n" * 500,

@@ -42,10 +42,10 @@ def test_a_little_white_space_after_a_run_does_not_hide_it_or_count_as_one():
     assert (collapse(PROSE + "!" * 32 + "\n", cut=True), collapse(" " * 127, cut=True)) == (("!", 32), None)
 
 
-def test_the_message_counts_the_repeats_of_that_request(reads):
+def test_the_message_counts_the_repeats_of_that_request(words):
     draft = Draft().pair().pair(prompt="Another")
     draft.ask(whole("!" * 200, 999))
-    reads(draft.audit(), "fail")
+    words(draft.audit(), "loop")
 
 
 @pytest.mark.parametrize(("in_prompt", "verdict"), [(99, "pass"), (98, "fail")])
@@ -62,8 +62,49 @@ def test_a_model_that_may_not_stop_must_first_say_something(opening, collapsed):
     assert (audit.verdict == "fail") == collapsed
 
 
-def test_a_forced_loop_is_excused_only_if_every_reference_loops():
-    draft, text = Draft().pair(), PROSE + "!" * 200
-    for reply in (whole(text), whole()):
-        draft.off().ask(reply, "Another", fields={"ignore_eos": True, "temperature": 1})
-    assert draft.audit().verdict == "fail"
+def rules(draft):
+    return {finding.rule for finding in draft.audit().findings if finding.check == "degeneration"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "asked_for"),
+    [
+        ({"logit_bias": {"7": 100}}, True),
+        ({"ignore_eos": True}, True),
+        ({"min_tokens": 200}, True),
+        ({"frequency_penalty": -2}, True),
+        ({"presence_penalty": -0.5}, True),
+        ({"repetition_penalty": 0.5}, True),
+        ({"repeat_penalty": 0.5}, True),
+        ({"allowed_token_ids": [7]}, True),
+        ({"ebnf": 'root ::= "ha"+'}, True),
+        ({"structured_outputs": {"regex": "(ha)+"}}, True),
+        ({"response_format": {"type": "structural_tag"}}, True),
+        ({"frequency_penalty": 0.5, "repeat_penalty": 1, "repetition_penalty": 0, "presence_penalty": "x"}, False),
+        ({"logit_bias": {}, "ignore_eos": False, "min_tokens": 0, "response_format": {"type": "text"}}, False),
+    ],
+    ids=str,
+)
+def test_a_loop_that_the_request_asked_for(fields, asked_for):
+    text = PROSE + "ha" * 80
+    assert rules(Draft().pair(whole(text), whole(text, 999), fields=fields)) == (set() if asked_for else {"loop"})
+
+
+@pytest.mark.parametrize(("endings", "found"), [([], set()), (["", "!"], set()), (["", ""], {"loop"})])
+def test_a_forced_loop_counts_only_where_no_reference_has_one(endings, found):
+    draft, fields = Draft().pair(), {"ignore_eos": True, "temperature": 1}
+    for ending in endings:
+        draft.off().ask(whole(PROSE + ending * 200), "Another", fields=fields)
+    draft.on().ask(whole(PROSE + "!" * 200, 999), "Another", fields=fields)
+    assert rules(draft) == found
+
+
+def test_a_word_that_the_model_repeats_without_the_cache_too():
+    text = " the" * 30
+    draft = Draft().pair(whole(text), whole(text, 999))
+    draft.ask(whole(" mill" * 30, 3), "Another")
+    assert (rules(draft), draft.audit().verdict) == ({"loop-of-the-model"}, "pass")
+
+
+def test_a_word_that_is_repeated_only_from_the_cache():
+    assert rules(Draft().pair(whole(), whole(" the" * 30, 999))) == {"loop"}
