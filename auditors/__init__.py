@@ -11,7 +11,7 @@ from receipt.auditors.bundle.policy import Policy, parse_policy
 from receipt.auditors.bundle.reader import Bundle, open_bundle
 from receipt.auditors.bundle.signers import SIGNER_ADVICE, AllowedKey, parse_signers
 from receipt.auditors.bundle.text import engine_json, well_formed
-from receipt.auditors.case import Against, Agreement, Case, Grade
+from receipt.auditors.case import Against, Agreement, Case, Grade, once_per_case
 from receipt.auditors.checks.grading import too_wide
 from receipt.auditors.checks.noise_limits import GROSS_NATS, GROUP_LIMIT, LEAST_CANARIES, LEAST_PROMPTS, REPLY_LIMIT
 from receipt.auditors.checks.tools import markup

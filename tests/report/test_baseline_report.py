@@ -4,13 +4,18 @@ import pytest
 
 from receipt.auditors import checks
 from receipt.challenge import challenge
-from receipt.report.content.headline import headline
+from receipt.report.content.first_screen import first_screen
 from tests import support
-from tests.drafts import whole
+from tests.drafts import finding, whole
 from tests.sides import Sides
 
 GATE = "[baseline]\nmax_slowdown = 1.05\n"
 both_ways = pytest.fixture(params=["mode", "bundle"], name="sides")(lambda request: Sides(request.param))
+
+
+def headline(audit):
+    screen = first_screen(audit)
+    return " ".join([screen.headline, *(sentence for entry in screen.entries for sentence in entry.sentences)])
 
 
 def warm_trials(text="The mill.", wall=1.0):
@@ -24,18 +29,21 @@ def warm_trials(text="The mill.", wall=1.0):
 
 def test_a_baseline_alone_never_claims_that_the_cache_is_exact(sides):
     said = headline(sides.run(warm_trials(), warm_trials()).audit(GATE))
-    assert said.startswith("The candidate matches the baseline: 3 of 3 replies are the same. No workload takes more")
+    assert said.startswith("The candidate's replies match the baseline's, and it takes at most 1.05 times")
     assert "doesn't show that the cache is exact" in said
 
 
 def test_an_inherited_divergence_is_in_the_headline(sides):
     said = headline(sides.run(warm_trials(), warm_trials(), reference=lambda draft: draft.ask()).audit())
-    assert ("diverge as the baseline does" in said, "did not change the output" in said) == (True, False)
+    assert ("passes as an inherited fault" in said, "did not change the output" in said) == (True, False)
 
 
 def test_a_failure_names_both_causes(sides):
-    said = headline(sides.run(warm_trials(), warm_trials("The barn.", wall=2)).audit(GATE))
-    assert (said.startswith("The output is not the baseline's: 3 of 3"), "slower" in said) == (True, True)
+    said = headline(audit := sides.run(warm_trials(), warm_trials("The barn.", wall=2)).audit(GATE))
+    assert (
+        said.startswith("The output is not the baseline's: 3 of 3"),
+        finding(audit, "speed").cause[:60] in said,
+    ) == (True, True)
 
 
 @pytest.mark.parametrize("form", ["md", "html"])

@@ -8,14 +8,16 @@ import pytest
 from markdown_it import MarkdownIt
 
 import receipt
-from receipt.report.content import headline, speed
-from receipt.report.content.overview import overview
+from receipt.report.content import speed
+from receipt.report.content.first_screen import Topic, first_screen
+from receipt.report.content.headline import headline
 from receipt.report.content.sections import build_report
 from receipt.report.render import markdown, page, terminal
 from tests import support
 from tests.drafts import PROMPT, Draft, claim, delta, scored, sse, usage, whole
 
 ONLY_CLAIMS = "[exactness]\nrequired = false\n" + claim("SELECT id FROM blocks", equals=1)
+CHECKOUT = {"commit": "0123456789ab" * 3, "state": "dirty"}
 H100 = {"vendor": "NVIDIA", "name": "NVIDIA H100", "driver": "550.54", "memory_bytes": 80 << 30}
 
 
@@ -32,8 +34,18 @@ def as_text(audit, form):
     return " ".join(text.replace("\u2060", "").split())
 
 
+def before_the_fold(audit, form):
+    """Markdown is left as it was written, so that its marks count as words too."""
+    if form == "terminal":
+        return as_text(audit, form).partition(terminal.FOLD)[0]
+    report = build_report(audit, "receipt audit b")
+    if form == "markdown":
+        return markdown.render(report).partition("<details")[0]
+    return html.unescape(re.sub(r"<[^>]+>", " ", page.render(report).partition("<body>")[2].partition("<details")[0]))
+
+
 def entries(draft, policy=None):
-    return {label: " ".join(sentences) for label, sentences in overview(draft.audit(policy))}
+    return {label: " ".join(sentences) for label, sentences in first_screen(draft.audit(policy)).entries}
 
 
 def two_servers(candidate=None):
@@ -53,27 +65,50 @@ def two_servers(candidate=None):
 
 
 @pytest.mark.parametrize("form", ["terminal", "markdown", "html"])
-def test_a_failure_gives_its_cause_then_the_setup_then_the_timings_and_last_the_hashes(form):
+def test_the_first_screen_has_all_that_a_decision_needs(form):
     draft = two_servers(whole("The mill fell.", 999))
+    draft.pins += [{"kind": "source", "name": f"git {name}", "value": value} for name, value in CHECKOUT.items()]
     audit = draft.audit()
-    text = as_text(audit, form)
+    text = " ".join(before_the_fold(audit, form).replace("\\", "").split())
     in_order = [
         "FAIL",
         "3 of 3 compared replies differ from their cold reference",
+        "first differs at character 9",
         "Mode 'on' against the cache-off reference, mode 'off'",
         "Only 'off' ran with --no-cache-prompt. Only 'on' ran with -ctk q4_0.",
-        "model.gguf",
-        "llama.cpp b7001-abc",
-        "2 x NVIDIA H100 (80.0 GiB), driver 550.54",
         "0 of 3 exact",
-        "took 1.000 s against 2.000 s",
-        "6 requests",
-        "first differs at character 9",
-        "Median s",
-        audit.bundle,
+        "Speed",
+        "0123456789ab, with uncommitted changes",
+        "llama.cpp b7001-abc",
+        "model.gguf",
+        "2 x NVIDIA H100 (80.0 GiB), driver 550.54",
+        "2026-01-01",
+        audit.signer.fingerprint,
+        "beyond prompts of 1,000 tokens and 1 request at a time",
     ]
     places = [text.index(part) for part in in_order]
     assert places == sorted(places)
+    assert [part for part in ("Median s", audit.bundle) if part not in as_text(audit, form)] == []
+
+
+def test_the_first_screen_has_at_most_350_words_and_every_label_however_much_is_wrong():
+    wordy = "a few words " * 30
+    draft = two_servers(whole(f"Not {wordy}", 999))
+    for number in range(12):
+        draft.server(command=["engine", f"--flag-{number}", wordy], model="def"[number % 3]).mark(f"{number} {wordy}")
+        draft.ask(whole("!" * 400, 5000), expect="missing")
+        draft.ask("", prompt=f"{number} hangs", status=500)
+        draft.step(wordy, status=1)
+    draft.predicate["unavailable"] = [{"what": wordy, "why": wordy}] * 9
+    draft.predicate["environment"]["cpu"] = wordy
+    policy = f"title = '{wordy}'\nnot_run = {[wordy] * 9}\n" + claim("SELECT 1", name=wordy, equals=0)
+    audit = draft.audit(policy)
+    assert len({finding.check for finding in audit.findings}) > 5
+    for form in ("terminal", "markdown", "html"):
+        text = before_the_fold(audit, form)
+        assert 300 < len(text.split()) <= 350
+        assert {topic for topic in Topic if topic not in text} <= {Topic.SENSITIVITY, Topic.NEXT}
+    assert "--flag-11" in as_text(audit, "html").partition("The rest of the summary")[2]
 
 
 def one_request():
@@ -91,30 +126,29 @@ def failed_suite():
 @pytest.mark.parametrize(
     ("draft", "policy", "said"),
     [
-        (lambda: Draft().pair(), None, "The cache did not change the output: 1 of 1 compared reply is exact"),
+        (lambda: Draft().pair(), None, "The cache did not change the output."),
         (failed_suite, None, "The suite exited 7."),
-        (failed_suite, claim("SELECT id FROM blocks", equals=9), "The audit also found a false claim."),
         (Draft, None, "This run doesn't settle the question."),
         (one_request, ONLY_CLAIMS, "The policy's claims hold. No reply was compared"),
     ],
 )
 def test_the_headline_gives_the_cause(draft, policy, said):
-    assert said in headline.headline(draft().audit(policy))
+    assert said in headline(draft().audit(policy)).text
 
 
-def test_the_headline_counts_what_was_not_compared():
+def test_it_counts_what_was_not_compared():
     draft = Draft().pair()
     draft.ask(prompt=f"Another. {PROMPT}", cached=900)
-    assert "not compared" in headline.headline(draft.audit())
+    assert "1 reply was not compared" in entries(draft)[Topic.NOT_COVERED]
 
 
 def test_another_build_is_a_difference_and_an_unknown_process_is_never_called_the_same():
     draft = Draft().off()
     draft.ask()
     draft.server(binary="e").on().ask(cached=999)
-    assert "Only 'on' ran with the executable engine (eeeeeeeeeeee)" in entries(draft)["Differences"]
+    assert "Only 'on' ran with the executable engine (eeeeeeeeeeee)" in entries(draft)[Topic.CHANGED]
     draft.servers[1]["command"] = []
-    assert entries(draft)["Differences"].startswith("Unknown")
+    assert entries(draft)[Topic.CHANGED].startswith("Unknown")
 
 
 @pytest.mark.parametrize(
@@ -128,7 +162,7 @@ def test_another_build_is_a_difference_and_an_unknown_process_is_never_called_th
 def test_the_model_goes_by_a_name_that_people_know(path, name):
     draft = Draft().pair()
     draft.pins[1]["name"] = path
-    assert entries(draft)["Model"] == name
+    assert entries(draft)[Topic.MODEL] == name
 
 
 @pytest.mark.parametrize(
@@ -197,18 +231,17 @@ def test_two_steady_engines_that_disagree_are_not_told_to_become_deterministic(s
     assert (advice in message, message.count("deterministic") + message.count("--baseline")) == (True, 1)
 
 
-def test_the_headline_counts_requests_that_got_no_reply():
+def test_it_counts_requests_that_got_no_reply():
     draft = Draft()
     for number in range(4):
         draft.pair(prompt=f"{number} {PROMPT}")
     draft.ask("", prompt="It hangs.", status=None, ended_by="client")
-    assert "1 request got no complete reply" in headline.headline(draft.audit())
+    assert "1 request got no complete reply" in entries(draft)[Topic.NOT_COVERED]
 
 
 def test_equal_text_with_unequal_logprobs_is_never_just_called_exact():
     draft = Draft().pair(scored(("Yes", -0.1, {"No": -3})), scored(("Yes", -0.4, {"No": -3}), cached=999))
-    agreement = entries(draft)["Agreement"]
-    assert "differ by up to 0.3 nats" in headline.headline(draft.audit())
+    agreement = entries(draft)[Topic.REPLIES]
     assert ("with unequal logprobs" in agreement, "0.3 nats" in agreement, "ask the" in agreement) == (
         True,
         True,
@@ -217,10 +250,10 @@ def test_equal_text_with_unequal_logprobs_is_never_just_called_exact():
 
 
 def test_a_pass_under_a_loosened_policy_says_so_in_the_headline():
-    assert "loosened" in headline.headline(Draft().pair().audit("[exactness]\ntolerance = 0.1"))
+    assert "loosened" in headline(Draft().pair().audit("[exactness]\ntolerance = 0.1")).text
 
 
 def test_the_headline_names_the_one_mode_that_diverged():
     draft = Draft().pair()
     draft.mark("4k").ask(whole("Wrong.", 999))
-    assert headline.headline(draft.audit()).startswith("The output changed in mode '4k': 1 of 2")
+    assert headline(draft.audit()).text.startswith("The output changed in mode '4k': 1 of 2")

@@ -1,17 +1,18 @@
-import re
+from statistics import fmean
 
-from receipt.report.content.headline import headline
+from receipt.report.content.charts import charts
 from receipt.report.content.sections import build_report
 from receipt.report.render import markdown, page
-from receipt.report.render.noise_chart import noise_chart
 from tests.drafts import Draft
 from tests.noisy import Experiment
+from tests.report.test_baseline_report import headline
 
 
 def test_the_headline_keeps_exact_and_within_noise_apart_and_states_its_reach():
     audit = Experiment().run().audit()
     said, counts, [pool] = headline(audit), audit.counts, audit.case.noise.pools
-    assert f"{counts['exact']} of 16 compared replies are exact, and {counts['within_noise']} differ" in said
+    assert f"{counts['exact']} of 16 exact" in said
+    assert f"{counts['within_noise']} within noise" in said
     assert f"{pool.ratio:.2f} times as far as the controls (99% interval {pool.low:.2f} to {pool.high:.2f})" in said
     assert (f"caught a fault of {pool.catches:.1f} times" in said, "did not change" in said) == (True, False)
 
@@ -24,12 +25,12 @@ def test_a_failure_names_the_logprobs_and_promises_no_reach():
 def test_controls_hits_and_canaries_share_one_axis():
     experiment = Experiment().run()  # Its bundle lasts as long as it does.
     audit = experiment.audit()
-    marks = noise_chart(audit.case).marks
-    controls, hits, canaries = (mark.x1 for mark in marks if mark.style == "range")
-    [limit] = (mark.x1 for mark in marks if mark.style == "bad")
+    [chart] = (chart for chart in charts(audit.case) if "Canaries" in chart.lanes)
+    points, [limit] = chart.series[0].points, chart.limits
+    controls, hits, canaries = (fmean(nats for nats, at in points if at == lane) for lane in range(3))
     assert max(controls, hits) < limit < canaries
     report = build_report(audit, "receipt audit bundle")
-    assert len(re.findall(r"<title>exchange \d+: [\d.]+ nats", page.render(report))) == 48
+    assert (len(points), chart.title in page.render(report)) == (48, True)
     assert all(f"| {name} | 16 |" in markdown.render(report) for name in ("Controls", "Cache hits", "Canaries"))
 
 

@@ -45,26 +45,10 @@ def test_a_strangers_text_stays_text_in_markdown():
     draft, policy = hostile()
     report = build_report(draft.audit(policy), "receipt audit b")
     html = MarkdownIt("gfm-like", {"linkify": False}).render(markdown.render(report))
-    ours = {
-        "h2",
-        "h3",
-        "p",
-        "strong",
-        "ul",
-        "li",
-        "table",
-        "thead",
-        "tbody",
-        "tr",
-        "th",
-        "td",
-        "details",
-        "summary",
-        "pre",
-        "code",
-    }
-    assert set(re.findall(r"<(\w+)", html)) == ours
-    assert [html.count(tag) for tag in ("<strong>", "<code>", "<h2>")] == [1 + len(report.overview), 1, 1]
+    ours = "h2 p strong ul li table thead tbody tr th td details summary pre code"
+    assert set(re.findall(r"<(\w+)", html)) == set(ours.split())
+    assert [html.count(tag) for tag in ("<strong>", "<h2>")] == [1 + len(report.screen.entries), 1]
+    assert "<code>c</code>" not in html
     assert [
         live for live in ("@someone", "#12", "://example", "www.", ":tada:", "\x1b", "\u202e") if live in html
     ] == []
@@ -118,14 +102,20 @@ def test_the_report_admits_what_is_weak():
     ] == []
 
 
-def test_many_divergences_fit_one_screen_and_hide_no_other_fault():
+def test_many_divergences_stay_short_and_hide_no_other_fault():
     draft = Draft()
     for number in range(60):
         draft.pair(candidate=whole("Another reply.", 999), prompt=f"{number} {PROMPT}")
     draft.run["exit_status"] = 1
     draft.ask(cached=5000)
-    first_screen = "".join(list(terminal.render(draft.audit()))[:24])
-    assert [part for part in ("exactness:", "run:", "counters:", "more findings") if part not in first_screen] == []
+    audit = draft.audit()
+    lines = list(terminal.render(audit))
+    wanted = {f"{finding.rule or finding.check}:" for finding in audit.findings} | {"more findings"}
+    assert (len(wanted) > 3, [part for part in wanted if part not in "".join(lines)], len(lines) < 70) == (
+        True,
+        [],
+        True,
+    )
 
 
 @pytest.mark.parametrize(("variables", "coloured"), [({"NO_COLOR": ""}, True), ({"NO_COLOR": "1"}, False)])
@@ -158,8 +148,8 @@ def test_the_page_in_a_browser(tmp_path):
         tab.on("request", lambda request: fetched.append(request.url))
         tab.goto(path.as_uri())
         assert (fetched, tab.title(), tab.inner_text("#verdict")) == ([path.as_uri()], "Receipt: fail", "FAIL")
-        assert (tab.locator("script, img, a, b").count(), tab.locator("figure svg").count()) == (0, 4)
-        assert all(chart.locator("line:not(.grid)").count() for chart in tab.locator("figure svg").all())
+        assert (tab.locator("script, img, a, b").count(), tab.locator(".plot > svg").count()) == (0, 4)
+        assert all(chart.locator("path").count() for chart in tab.locator(".plot > svg").all())
         left, right = tab.locator(".sides pre").all()
         assert (left.bounding_box()["y"], right.locator("mark").inner_text()) == (
             right.bounding_box()["y"],

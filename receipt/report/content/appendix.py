@@ -25,7 +25,7 @@ def sections(case: Case) -> list[Section]:
         _environment(case),
         _pins(case),
         _host_checks(case),
-        Section("The claims' queries", queries, folded=True),
+        Section("The claims' queries", queries),
     ]
 
 
@@ -41,7 +41,7 @@ def _blocks(case: Case) -> Section:
         counts = row["generations"], row["cancelled"], row["most_live"], percent(row["cached_share"])
         rows.append((*labels, binary, *counts, row["log"] or ""))
     columns = ("Block", "Mode", "Role", "Engine", "Binary", "Requests", "Cancelled", "Most at once", "Cached", "Log")
-    return Section("Blocks", columns=columns, rows=rows, folded=True)
+    return Section("Blocks", columns=columns, rows=rows)
 
 
 def _environment(case: Case) -> Section:
@@ -57,7 +57,7 @@ def _environment(case: Case) -> Section:
     lines += [f"Server {listed(numbers, 8)}: {command}" for command, numbers in servers_by_command.items()]
     redacted = ", ".join(f"{kind} {number:,}" for kind, number in manifest.redacted.items())
     lines.append(f"Recorded by receipt {manifest.recorder}. Redacted: {redacted or 'nothing'}.")
-    return Section("Environment", lines, folded=True)
+    return Section("Environment", lines)
 
 
 def pin_rows(pins: Sequence[Pin]) -> list[Sequence[object]]:
@@ -86,7 +86,7 @@ def _pins(case: Case) -> Section:
     if numerous:
         counts = (counted(numerous[kind], *nouns) for kind, nouns in NUMEROUS_PINS.items() if numerous[kind])
         lines.append(f"Also pinned: {joined(counts)}. To list them, run receipt show --pins.")
-    return Section("Pins", lines, PIN_COLUMNS, pin_rows([pin for pin in pins if not _is_numerous(pin)]), folded=True)
+    return Section("Pins", lines, PIN_COLUMNS, pin_rows([pin for pin in pins if not _is_numerous(pin)]))
 
 
 def _host_checks(case: Case) -> Section:
@@ -94,4 +94,4 @@ def _host_checks(case: Case) -> Section:
     for row in TABLES["host_checks"].rows(case):
         results[HOST_CHECKS.get(row["name"], row["name"])].append(row["passed"])
     lines = [f"{name}: passed {found.count(True)} of {counted(len(found), 'time')}" for name, found in results.items()]
-    return Section("Clean-up and host checks", lines, folded=True)
+    return Section("Clean-up and host checks", lines)

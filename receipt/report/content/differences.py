@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from receipt.auditors import Case, Run, Server, Setting, Setup, Value, read_flags, sentence
-from receipt.report.content.equipment import machine_facts
+from receipt.report.content.equipment import hardware, machine_facts
 from receipt.report.content.words import joined, quoted
 
 KIND_NAMES = {
@@ -14,7 +14,7 @@ KIND_NAMES = {
     "version": "engine version",
     "module": "source file",
 }
-MOST_SETTINGS = 8
+MOST_SETTINGS = 5
 
 
 class Change(NamedTuple):
@@ -59,7 +59,7 @@ def beside(setup: Setup, base: Setup) -> list[str]:
     return said
 
 
-def between(sides: dict[str, list[Server]], most: int = MOST_SETTINGS) -> Iterator[str]:
+def between(sides: dict[str, list[Server]]) -> Iterator[str]:
     """A sentence for each group of sides that has settings which the other sides lack."""
     if not all(server.command for servers in sides.values() for server in servers):
         yield "Unknown, because the recorder couldn't identify the process of every server."
@@ -73,9 +73,9 @@ def between(sides: dict[str, list[Server]], most: int = MOST_SETTINGS) -> Iterat
         by_holders[tuple(names)].append(phrase)
     for group, own_phrases in by_holders.items():
         if len(group) < len(sides):
-            yield f"Only {joined(group)} ran with {joined(own_phrases, most)}."
+            yield f"Only {joined(group)} ran with {joined(own_phrases, MOST_SETTINGS)}."
         else:  # Each side had it, but one of them only on some of its servers.
-            yield f"The sides differ in how many of their servers ran with {joined(own_phrases, most)}."
+            yield f"The sides differ in how many of their servers ran with {joined(own_phrases, MOST_SETTINGS)}."
     if not by_holders:
         yield f"{sentence(joined(sides))} ran the same program, weights, flags and recorded variables."
 
@@ -89,13 +89,37 @@ def servers_by_mode(run: Run) -> dict[str | None, list[Server]]:
     return dict(found)
 
 
-def within(case: Case, most: int = MOST_SETTINGS) -> Iterator[str]:
+def of_sides(case: Case) -> list[str]:
+    """What differs between the sides that were compared."""
+    run = case.run
+    said: list[str] = []
+    if case.against and not case.against.baseline.is_mode:
+        theirs = case.against.baseline.case.run
+        sides = {"this run": _judged_servers(run), "the baseline": _judged_servers(theirs)}
+        said += between(sides) if all(sides.values()) else []
+        if hardware(theirs.manifest.environment) != hardware(run.manifest.environment):
+            said.append(f"The baseline ran on other hardware: {hardware(theirs.manifest.environment)}.")
+    said += _within(case)
+    if case.outside and run.serving and case.outside.serving:
+        said += between({"this run": run.serving, "the replay": case.outside.serving})
+    if not said and len(run.serving) == 1 and case.pairs.compared and not case.against:
+        said.append("Nothing in the setup: one server answered both sides.")
+    return said
+
+
+def _judged_servers(run: Run) -> list[Server]:
+    """Those that took part in the comparison. A run's own baseline modes and negative controls did not."""
+    used = {generation.server for generation in run.judged}
+    return [server for server in run.serving if server.id in used]
+
+
+def _within(case: Case) -> Iterator[str]:
     """What sets a run's modes apart, or its servers if it has no modes."""
     sides = {quoted(mode): servers for mode, servers in servers_by_mode(case.run).items() if mode}
     if len(sides) < 2:
         sides = {f"server {server.id}": [server] for server in case.run.serving}
     if len({server for servers in sides.values() for server in servers}) > 1:
-        yield from between(sides, most)
+        yield from between(sides)
 
 
 def changes(a: Run, b: Run) -> list[Change]:

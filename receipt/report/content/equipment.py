@@ -115,6 +115,15 @@ def hardware(environment: Record) -> str:
     return f"{host}; no accelerator was found"
 
 
+def machines(case: Case) -> list[str]:
+    """A sentence for each machine of the run."""
+    manifest = case.run.manifest
+    said = [f"{hardware(manifest.environment)}."]
+    if case.run.serving and not any(server.command for server in case.run.serving):
+        said = [f"Unknown, because the engine's process wasn't found. The recorder ran on {said[0]}"]
+    return [*said, *(f"On {name}: {hardware(node)}." for name, node in manifest.nodes.items())]
+
+
 def machine_facts(environment: Record) -> dict[str, str]:
     """Everything that is known of one machine, by name."""
     return {

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from receipt.auditors import Case, Condition, Estimate, Reach, conditions_reached, first_token_times
+from receipt.auditors import Case, Condition, Estimate, Reach, conditions_reached, first_token_times, once_per_case
 from receipt.report.content.section import Section
 from receipt.report.content.words import seconds
 
-MOST_NAMED = 5
+MOST_NAMED = 3
 WHY_NOT_SENT = {
     Condition.CROWDED: "never sent; the load was capped, or there was no time",
     Condition.LONG: "never sent; the context is too small, or there was no time",
@@ -20,6 +20,7 @@ WHY_NOT_SENT = {
 }
 
 
+@once_per_case
 def reached(case: Case) -> list[Reach]:
     return conditions_reached(case.run, case.candidates, set(case.grades), case.is_hit)
 
@@ -50,17 +51,15 @@ def conditions(case: Case) -> Section:
     return Section("Conditions covered", lines, ("Condition", "Requests", "Compared hits", "If none, why"), rows)
 
 
-def coverage_lines(case: Case) -> list[str]:
-    """The same in a sentence or two, for the terminal."""
+def not_reached(case: Case) -> list[str]:
+    """The same in a sentence, for the first screen."""
     found = reached(case) if case.pairs.compared else []
     missed = [reach.condition.value for reach in found if not reach.hits]
-    covered = f"{len(found) - len(missed)} of {len(found)} conditions were reached with a compared hit."
     if not missed:
-        return [covered] if found else []
-    if len(missed) > MOST_NAMED:
-        return [f"{covered} The report lists the others, and says why they were not."]
-    names = "; ".join(name[0].lower() + name[1:] for name in missed)
-    return [f"{covered} The report says why these were not: {names}."]
+        return []
+    names = "; ".join(name[0].lower() + name[1:] for name in missed[:MOST_NAMED])
+    among = ", such as" if len(missed) > MOST_NAMED else ""
+    return [f"No cache hit was compared under {len(missed)} of {len(found)} conditions{among}: {names}."]
 
 
 def _with_interval(estimate: Estimate, show: Callable[[float], str]) -> str:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from receipt.auditors import AllowedKey, Audit, Case, Finding, Policy, Server, Setup, audit_baseline, audit_bundle
-from receipt.report.content import equipment, headline, speed
+from receipt.report.content import equipment, speed
+from receipt.report.content.headline import headline
 from receipt.report.content.words import joined
 from receipt.schemas.errors import ReceiptError
 
@@ -41,14 +42,14 @@ class Row:
 def row_of(path: str, audit: Audit, is_baseline: bool = False) -> Row:
     case = audit.case
     if not case:
-        return Row(path, audit.to_json(), headline.decision(audit), is_baseline)
+        return Row(path, audit.to_json(), headline(audit).text, is_baseline)
     machines = [case.run.manifest.environment, *case.run.manifest.nodes.values()]
     cards = [card for machine in machines for card in equipment.cards(machine)]
     drivers = dict.fromkeys(driver for machine in machines for driver in equipment.drivers(machine))
     return Row(
         path,
         audit.to_json(),
-        headline.decision(audit),
+        headline(audit).text,
         is_baseline,
         hardware=joined(cards) or equipment.processor(machines[0]),
         driver=joined(drivers) or None,

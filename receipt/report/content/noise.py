@@ -6,7 +6,7 @@ from statistics import fmean
 
 from receipt.auditors import FLOOR_NATS, GROUP_LIMIT, Audit, Case, Distance, Kind, Pool, counted, moved
 from receipt.report.content.section import Section
-from receipt.report.content.words import quoted, verb
+from receipt.report.content.words import quoted
 
 NAMES = {Kind.CONTINUED: "Controls", Kind.BATCHED: "Controls in a batch", Kind.CANARY: "Canaries"}
 COLUMNS = ("Replies", "Number", "Mean distance (nats)", "Largest", "Times the noise")
@@ -15,16 +15,6 @@ METHOD = (
     " so they show the engine's arithmetic alone. Canaries have a block of the prompt replaced, so they show a fault."
     f" The cache hits fail if they are surely more than {GROUP_LIMIT} times as far as the controls."
 )
-
-
-def passing(case: Case, exact: str) -> str:
-    """The headline of a pass in which some replies differ. `exact` says how many don't."""
-    counts = case.counts
-    outcome = f"{exact}, and {counts.within_noise:,} {verb(counts.within_noise, 'differs', 'differ')} within noise"
-    if counts.within_tolerance:
-        excused = f"Its tolerance excuses {counts.within_tolerance:,} more."
-        return f"No reply changed by more than the policy allows: {outcome}. {excused}"
-    return f"The cache changed the output no more than the engine's own arithmetic does: {outcome}."
 
 
 def qualifications(audit: Audit, case: Case) -> Iterator[str]:

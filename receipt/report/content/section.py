@@ -1,8 +1,19 @@
 """A part of a report as plain text and tables. Each renderer escapes all of it in its own way."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+CODE = re.compile(r"`([^`]+)`")
+
+
+class Advice(str):
+    """The auditor's own words, in which backticks mark a command. In any other text, a backtick is just a character."""
+
+    def parts(self) -> list[tuple[str, bool]]:
+        """Each stretch of the text, and whether it is a command."""
+        return [(part.replace("`", ""), index % 2 == 1) for index, part in enumerate(CODE.split(self))]
 
 
 class Quote(NamedTuple):
@@ -13,7 +24,7 @@ class Quote(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """One label of the first screen, with its sentences."""
+    """A label with its sentences, the most important first."""
 
     label: str
     sentences: list[str]
@@ -27,8 +38,8 @@ class Section:
     lines: list[str] = field(default_factory=list)
     columns: Sequence[str] = ()
     rows: list[Sequence[object]] = field(default_factory=list)
-    folded: bool = False  # reference matter, which a reader opens on request
     quotes: list[Quote] = field(default_factory=list)
+    graded: bool = False  # the first cell of each row is a level or a result, which gets a colour
 
     def __bool__(self) -> bool:
         return bool(self.lines or self.rows or self.quotes)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from receipt.auditors import Case, FirstToken, Timing, counted, first_token_times, sentence
+from receipt.report.content.baseline import speed as baseline_speed
 from receipt.report.content.section import Section
 from receipt.report.content.words import UNKNOWN, joined, percent, quoted, seconds, verb
 
@@ -54,6 +55,11 @@ def is_candidate(case: Case, mode: str) -> bool:
     """Whether the mode of a timing is one that is under test, and not a reference or a baseline."""
     inferred_references = (inferred.name for inferred in case.run.inferred.values() if inferred.is_reference)
     return mode not in ("(cold)", *inferred_references) and case.run.modes.role(mode) == "candidate"
+
+
+def summary(case: Case) -> list[str]:
+    """What the first screen says about speed."""
+    return list(baseline_speed(case)) or list(sentences(case))
 
 
 def sentences(case: Case) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from receipt.auditors import Audit, Case, counted, listed
 from receipt.report.content.section import Entry, Section
-from receipt.report.content.words import size
+from receipt.report.content.words import duration, size
 
 if TYPE_CHECKING:
     from receipt.challenge import Outcome
@@ -15,6 +15,8 @@ NOT_PROVEN = (
     "A signature shows who vouches for these bytes and that they are unchanged. It can't show that the run happened,"
     " or that worse runs weren't dropped. To test that, replay the run on other hardware."
 )
+SHORT_COMMIT = 12
+CHECKOUTS = {"clean": "a clean checkout", "dirty": "with uncommitted changes", None: "not known to be clean"}
 POLICIES = {"reviewer": "the reviewer's", "bundle": "the bundle's own", "defaults": "the defaults"}
 
 
@@ -38,10 +40,9 @@ def identity(audit: Audit) -> list[Entry]:
     """The hashes, which follow the decision."""
     case = audit.case
     if not case:
-        return [Entry("Bundle", [audit.bundle or "unreadable"]), Entry("Signer", [signer(audit)])]
+        return [Entry("Bundle", [audit.bundle or "unreadable"])]
     entries = [
         Entry("Bundle", [f"{audit.bundle}; intact, {counted(len(case.run.bundle.files), 'file')}"]),
-        Entry("Signer", [signer(audit)]),
         Entry("Policy", [policy(audit)]),
     ]
     if case.outside:
@@ -61,27 +62,30 @@ def identity_section(audit: Audit) -> Section:
     return Section("Evidence", lines)
 
 
-def not_checked(audit: Audit, case: Case) -> Iterator[str]:
-    yield from (f"Not run: {item}" for item in audit.not_run)
-    if not case.policy.required:
-        yield "The policy doesn't require exactness, so this bundle proves only its claims."
-    if case.not_compared:
-        yield _why_not_compared(case)
+def commit(case: Case) -> str:
+    """The checkout in which the run was started."""
+    pins = {pin.name: pin.value for pin in case.run.manifest.pins if pin.kind == "source" and not pin.node}
+    if not pins.get("git commit"):
+        return "None, because the run was not made in a git checkout."
+    said = f"{str(pins['git commit'])[:SHORT_COMMIT]}, {CHECKOUTS.get(pins.get('git state'), CHECKOUTS[None])}"
+    if untracked := pins.get("git untracked files"):
+        said += f"; untracked files: {untracked}"
+    return f"{said}."
+
+
+def date(case: Case) -> str:
+    run = case.run.manifest.run
+    return f"{run.started_at[:10]}, for {duration(run.duration_s)}."
+
+
+def not_recorded(case: Case) -> Iterator[str]:
     if unpinned := [server.id for server in case.run.serving if not server.models]:
         yield f"No weights are pinned for {'server' if len(unpinned) == 1 else 'servers'} {listed(unpinned)}."
-    yield from (f"Not captured: {gap['what']} ({gap['why']})" for gap in case.run.manifest.unavailable)
-
-
-def _why_not_compared(case: Case) -> str:
-    total = len(case.not_compared)
-    sampled = sum(not case.pairs.group_of[generation.id].comparable for generation in case.not_compared)
-    reasons = {"came from random sampling": sampled, "had no stable reference": total - sampled}
-    why = " and ".join(f"{counted(n, 'reply', 'replies')} {reason}" for reason, n in reasons.items() if n)
-    return f"Not compared: {why}."
+    yield from (f"Not captured: {gap['what']} ({gap['why']})." for gap in case.run.manifest.unavailable)
 
 
 def limits(audit: Audit, case: Case, challenged: Sequence["Outcome"]) -> Section:
-    lines = list(not_checked(audit, case))
+    lines = []
     weights = [pin for pin in case.run.manifest.pins if pin.kind == "model"]
     if stale := dict.fromkeys(pin.name for pin in weights if pin.fresh is False):
         source = "Their hashes come from an earlier run on the same files"
@@ -90,7 +94,7 @@ def limits(audit: Audit, case: Case, challenged: Sequence["Outcome"]) -> Section
         lines.append(f"Memory is sampled, so its largest value, {size(max(resident))} resident, is not a peak.")
     if audit.verdict == "pass" and not challenged:
         lines.append("No corrupted copies were tried for this report. Run receipt challenge to try them.")
-    return Section("Not run or not checked", [*lines, NOT_PROVEN])
+    return Section("What this doesn't prove", [*lines, NOT_PROVEN])
 
 
 def corrupted_copies(outcomes: Sequence["Outcome"]) -> Section:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from receipt.auditors import shortened
+from receipt.auditors import counted, shortened
 
 UNKNOWN = "unknown"
+TIME_UNITS = (("hour", 3600), ("minute", 60), ("second", 1))
 UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10}
 
 
@@ -16,6 +17,16 @@ def seconds(value: float | None) -> str:
     if value is None:
         return UNKNOWN
     return f"{value:.3f}" if value >= 0.1 else f"{value:.4f}"
+
+
+def time_unit(span_s: float) -> tuple[str, int]:
+    """The largest unit of which a span holds at least three, and its length in seconds."""
+    return next((unit for unit in TIME_UNITS if span_s >= 3 * unit[1]), TIME_UNITS[-1])
+
+
+def duration(span_s: float) -> str:
+    unit, unit_s = time_unit(span_s)
+    return counted(round(span_s / unit_s), unit)
 
 
 def size(amount: float | None) -> str:

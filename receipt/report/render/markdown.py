@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from receipt.auditors import shortened
-from receipt.report.content.section import Section
+from receipt.report.content.section import Advice, Entry, Section
 from receipt.report.content.sections import Report
 from receipt.schemas.errors import printable
 
@@ -24,8 +24,26 @@ def escaped(value: object, most: int = 1000) -> str:
     return re.sub("[&<>]", lambda match: ENTITIES[match[0]], text).replace("#", "\\#")
 
 
+def marked_up(value: object, most: int = 1000) -> str:
+    """The value escaped, with the commands of a piece of advice set as code."""
+    if not isinstance(value, Advice):
+        return escaped(value, most)
+    text = ""
+    for part, is_code in Advice(shortened(value, most)).parts():
+        before, after = " " * part.startswith(" "), " " * part.endswith(" ")
+        text += f"<code>{escaped(part)}</code>" if is_code else f"{before}{escaped(part)}{after}"
+    return text
+
+
+def opening(heading: str, verdict: str, headline: str, entries: Iterable[Entry]) -> Iterator[str]:
+    yield from (f"## {escaped(heading)}", "", f"**{verdict.upper()}**: {escaped(headline, 2000)}", "")
+    for label, sentences in entries:
+        yield f"- **{label}:** {' '.join(map(marked_up, sentences))}"
+    yield ""
+
+
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], widest: int = 1000) -> Iterator[str]:
-    header, *body = ([escaped(cell, widest) for cell in row] for row in [columns, *rows])
+    header, *body = ([marked_up(cell, widest) for cell in row] for row in [columns, *rows])
     for cells in [header, ["---"] * len(header), *body]:
         yield f"| {' | '.join(cells)} |"
     yield ""
@@ -39,10 +57,7 @@ def _code(lines: Iterable[str], widest: int) -> Iterator[str]:
 
 def _section(section: Section, most: int, widest: int) -> Iterator[str]:
     most_lines, widest_line = max(most, LEAST_LINES), max(widest, LEAST_CHARACTERS)
-    if section.folded:
-        yield from (f"<details><summary>{section.title}</summary>", "")
-    else:
-        yield from (f"### {section.title}", "")
+    yield from (f"<details><summary>{section.title}</summary>", "")
     if section.rows:
         yield from table(section.columns, section.rows[:most], widest)
     if section.lines:
@@ -52,20 +67,15 @@ def _section(section: Section, most: int, widest: int) -> Iterator[str]:
         yield from (quote.caption, "", *_code(quote.lines[-most_lines:], widest_line))
     if hidden := len(section.rows[most:]) + len(section.lines[most_lines:]):
         yield from (f"{hidden:,} more are in `receipt report --format html`.", "")
-    if section.folded:
-        yield from ("</details>", "")
+    yield from ("</details>", "")
 
 
 def _lines(report: Report, most: int, widest: int) -> Iterator[str]:
-    yield from (f"## Receipt: {escaped(report.title, 200)}" if report.title else "## Receipt", "")
-    yield from (f"**{report.audit.verdict.upper()}**: {escaped(report.headline, 2000)}", "")
-    if report.overview:
-        room = max(2 * widest, 4 * LEAST_CHARACTERS)
-        yield from (f"- **{label}:** {escaped(' '.join(sentences), room)}" for label, sentences in report.overview)
-        yield ""
-    for section in report.sections:
+    title, headline, entries, _ = report.screen
+    yield from opening(f"Receipt: {title}" if title else "Receipt", report.audit.verdict, headline, entries)
+    for section in [*report.leading, *report.others]:
         yield from _section(section, most, widest)
-    yield from ("### Verify it", "", *_code([report.verify], 1000))
+    yield from ("To verify it:", "", *_code([report.verify], 1000))
 
 
 def render(report: Report) -> str:

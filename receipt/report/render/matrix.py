@@ -191,9 +191,8 @@ def as_text(matrix: Matrix) -> Iterator[str]:
 
 def as_markdown(matrix: Matrix) -> str:
     columns = matrix.columns
-    lines = ["## Receipts", "", f"**{matrix.verdict.upper()}**: {markdown.escaped(matrix.headline, 2000)}", ""]
-    lines += [f"- **{label}:** {markdown.escaped(' '.join(sentences))}" for label, sentences in matrix.overview]
-    lines += ["", *markdown.table(list(columns), zip(*columns.values(), strict=True), 400)]
+    lines = list(markdown.opening("Receipts", matrix.verdict, matrix.headline, matrix.overview))
+    lines += markdown.table(list(columns), zip(*columns.values(), strict=True), 400)
     lines += [f"- **{row.verdict}** {markdown.escaped(f'{row.path}: {row.reason}')}" for row in matrix.reasons]
     return "\n".join(lines).rstrip() + "\n"
 

@@ -7,22 +7,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from receipt.auditors import LOCATED, Agreement, Case, Divergence, Generation, sentence
-from receipt.report.content.section import Entry
+from receipt.report.content.charts import charts
+from receipt.report.content.section import Advice, Entry
 from receipt.report.content.sections import Report
-from receipt.report.render import charts
-from receipt.report.render.noise_chart import noise_chart
-from receipt.report.render.run_charts import RunCharts
+from receipt.report.render import plot
 from receipt.schemas.errors import printable
 
 CONTEXT_CHARACTERS = 600
-LEADING = (
-    "Findings",
-    "Noise",
-    "Speed against the baseline",
-    "Timings",
-    "Time to first token",
-    "Claims",
-)  # the sections that come before the charts
 EXCUSES = {
     "within_noise": "This difference is within the engine's noise.",
     "within_tolerance": "This difference is within the policy's tolerance.",
@@ -61,6 +52,7 @@ def fill(template: str, frame: Frame, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.tests["advice"] = lambda value: isinstance(value, Advice)
     return templates.get_template(template).render(**frame._asdict(), **values)
 
 
@@ -97,12 +89,11 @@ def render(report: Report) -> str:
     case = report.audit.case
     return fill(
         "page.html.j2",
-        Frame(report.audit.verdict, report.title or "Receipt", report.headline, report.overview),
-        leading=[section for section in report.sections if section.title in LEADING],
-        others=[section for section in report.sections if section.title not in LEADING],
-        charts=RunCharts(case) if case else None,
-        noise_chart=noise_chart(case) if case else None,
-        width=charts.WIDTH,
+        Frame(report.audit.verdict, report.screen.title or "Receipt", report.screen.headline, report.screen.entries),
+        leading=report.leading,
+        others=report.others,
+        plots=plot.plots(charts(case)) if case else [],
+        columns=plot.COLUMNS,
         divergences=list(_side_by_side(case)) if case else [],
         verify=report.verify,
     )

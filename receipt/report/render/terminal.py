@@ -1,4 +1,4 @@
-"""An audit in the terminal: the decision, its reasons, the timings, and last the hashes."""
+"""An audit in the terminal: the first screen, then the findings, the timings, and last the hashes."""
 
 import os
 import shutil
@@ -9,11 +9,12 @@ import click
 
 from receipt.auditors import Audit, Case, Finding, counted, shortened, tested_claims
 from receipt.report.content import exploration, reuse, speed, suite, trust
-from receipt.report.content.headline import headline
-from receipt.report.content.overview import overview
+from receipt.report.content.first_screen import first_of_each_rule, first_screen
+from receipt.report.content.section import Entry
 from receipt.schemas.errors import printable
 
 COLOURS = {"pass": "green", "fail": "red", "rejected": "magenta", "inconclusive": "yellow", "warning": "yellow"}
+FOLD = "──────────── Details"  # A terminal can't fold text away, so this line ends the first screen.
 LABEL_WIDTH = 13
 NARROWEST, WIDEST = 60, 120
 ENOUGH_FINDINGS, MOST_TIMINGS, MOST_LINES, SUITE_LINES = 3, 12, 4, 3
@@ -44,32 +45,31 @@ def entry(label: str, texts: Iterable[str], level: str | None = None) -> Iterato
 
 def render(audit: Audit, explored: bool = False) -> Iterator[str]:
     """An `explored` run has no workloads worth timing, so its coverage and first-token times are shown instead."""
-    case = audit.case
-    facts = [(label, sentences) for label, sentences in overview(audit) if not (explored and label == "Speed")]
-    paragraphs = [
-        entry(audit.verdict.upper(), [headline(audit)], audit.verdict),
-        (line for label, sentences in facts for line in entry(label, [" ".join(sentences)])),
-        _findings(audit.findings),
-    ]
+    case, screen = audit.case, first_screen(audit, with_conditions=explored)
+    yield from entry(audit.verdict.upper(), [screen.headline], audit.verdict)
+    yield ""
+    yield from entries(screen.entries)
+    yield from ("", FOLD)
+    paragraphs = [_findings(audit.findings), entries(screen.rest)]
     if case:
-        paragraphs += [_first_token(case) if explored else _timings(case), _details(audit, case, explored)]
-    paragraphs.append(line for label, texts in trust.identity(audit) for line in entry(label, texts))
-    yield from paragraphs[0]
-    for paragraph in paragraphs[1:]:
+        paragraphs += [_first_token(case) if explored else _timings(case), _details(case, explored)]
+    for paragraph in [*paragraphs, entries(trust.identity(audit))]:
         if lines := list(paragraph):
             yield from ("", *lines)
 
 
+def entries(found: Iterable[Entry]) -> Iterator[str]:
+    for label, sentences in found:
+        yield from entry(label, [" ".join(sentences)])
+
+
 def _findings(findings: list[Finding]) -> Iterator[str]:
-    """The first of each check and level is always shown, so that twenty divergences can't hide another fault."""
-    firsts: dict[tuple[str, str], int] = {}
-    for index, finding in enumerate(findings):
-        firsts.setdefault((finding.check, finding.level), index)
-    shown = set(firsts.values())
-    others = [index for index in range(len(findings)) if index not in shown]
-    shown.update(others[: max(0, ENOUGH_FINDINGS - len(shown))])
-    for finding in (findings[index] for index in sorted(shown)):
-        yield from entry(finding.level, [f"{finding.check}: {finding.message}"], finding.level)
+    shown = first_of_each_rule(findings)
+    for finding in findings:
+        if len(shown) < ENOUGH_FINDINGS and finding not in shown:
+            shown.append(finding)
+    for finding in sorted(shown, key=findings.index):
+        yield from entry(finding.level, [f"{finding.rule or finding.check}: {finding.message}"], finding.level)
     if hidden := len(findings) - len(shown):
         yield f"… and {counted(hidden, 'more finding')} in --json or `receipt report`."
 
@@ -95,15 +95,12 @@ def _first_token(case: Case) -> Iterator[str]:
         yield from table(times.columns, times.rows).splitlines()
 
 
-def _details(audit: Audit, case: Case, explored: bool) -> Iterator[str]:
-    if explored:
-        yield from entry("Covered", exploration.coverage_lines(case))
-    else:
+def _details(case: Case, explored: bool) -> Iterator[str]:
+    if not explored:
         yield from entry("Suite", _suite(case))
     holding = (f"{claim.name}: {claim.measured}" for claim in tested_claims(case) if claim.result == "holds")
     yield from entry("Holds", _first_few(holding))
     yield from entry("Reuse", _first_few(reuse.stops(case)))
-    yield from entry("Not checked", _first_few(trust.not_checked(audit, case)))
 
 
 def _suite(case: Case) -> Iterator[str]:

@@ -1,0 +1,126 @@
+"""What the page's charts show, as series of points in their own units. `render/plot.py` draws them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from receipt.auditors import FLOOR_NATS, GROUP_LIMIT, Case, Generation, Grade
+from receipt.report.content import noise
+from receipt.report.content.words import time_unit
+
+Point = tuple[float, float]
+MOST_LANES = 24
+MIB = 1 << 20
+
+
+class Shape(Enum):
+    DOTS = "dots"
+    LINE = "line"
+    SPANS = "spans"  # Each two points are the ends of an interval.
+
+
+class Series(NamedTuple):
+    """Series of one name have one colour in every chart."""
+
+    name: str
+    points: list[Point]
+    shape: Shape = Shape.DOTS
+    alarming: bool = False
+
+
+class Chart(NamedTuple):
+    """A chart has either a value on its vertical axis, or named lanes. A point's second number is then its lane."""
+
+    title: str
+    x_caption: str
+    series: list[Series]
+    lanes: Sequence[str] = ()  # Their horizontal axis is logarithmic.
+    x_end: float = 0.0  # where a time axis ends
+    limits: Sequence[float] = ()  # the places of red lines across the lanes
+
+
+def charts(case: Case) -> list[Chart]:
+    """Those that have something to show. All the charts over time have the same axis."""
+    found = [
+        _trials(case),
+        _noise(case),
+        _of_requests(case, "Time of each request, in seconds", lambda g: g.wall_s),
+        _of_requests(case, "Time to the first token, in seconds", _first_token_s),
+        _memory(case),
+        _of_requests(case, "Share of each prompt that was cached, in %", _cached_percent),
+    ]
+    if any(generation.history.live > 1 for generation in case.run.generations):
+        found.append(_of_requests(case, "Requests in flight", lambda g: g.history.live))
+    return [chart for chart in found if any(series.points for series in chart.series)]
+
+
+def _over_time(case: Case, title: str, series: Iterable[Series]) -> Chart:
+    duration_s = max([case.run.manifest.run.duration_s, *(g.end_s for g in case.run.generations)])
+    unit, unit_s = time_unit(duration_s)
+    scaled = [each._replace(points=[(time_s / unit_s, value) for time_s, value in each.points]) for each in series]
+    return Chart(title, f"{unit}s since the run began", scaled, x_end=duration_s / unit_s)
+
+
+def _first_token_s(generation: Generation) -> float | None:
+    return generation.answer.ttft_s if generation.shows_prefill else None
+
+
+def _cached_percent(generation: Generation) -> float | None:
+    return None if generation.cached.share is None else 100 * min(generation.cached.share, 1)
+
+
+def _of_requests(case: Case, title: str, measure: Callable[[Generation], float | None]) -> Chart:
+    by_mode, faulty = defaultdict(list), []
+    for generation in case.run.generations:
+        if (value := measure(generation)) is None:
+            continue
+        if case.grades.get(generation.id) is Grade.DIVERGED or not (generation.complete or generation.cancelled):
+            faulty.append((generation.start_s, value))
+        else:
+            by_mode[case.run.mode_of(generation) or "requests"].append((generation.start_s, value))
+    series = [Series(mode, points) for mode, points in by_mode.items()]
+    return _over_time(case, title, [*series, Series("diverged or failed", faulty, alarming=True)])
+
+
+def _memory(case: Case) -> Chart:
+    lines = defaultdict(list)
+    for sample in case.run.events["sample"]:
+        block = case.run.block_at(sample["t_s"], sample["server"])
+        mode = case.run.mode_of(block) if block else None
+        for kind, name in (("rss_bytes", mode or "resident"), ("accelerator_bytes", "accelerators")):
+            if sample.get(kind):
+                lines[name, sample["server"]].append((sample["t_s"], sample[kind] / MIB))
+    series = [Series(name, points, Shape.LINE) for (name, _), points in lines.items()]
+    return _over_time(case, "The server's memory as sampled, in MiB", series)
+
+
+def _trials(case: Case) -> Chart:
+    """A lane for each workload, in which the sides lie one over the other."""
+    trials = [(trial.mode, trial) for trial in case.trials]
+    if case.against and not case.against.baseline.is_mode:
+        trials += [(f"{trial.mode} in the baseline", trial) for trial in case.against.baseline.case.trials]
+    lanes = list(dict.fromkeys(timing.workload for timing in case.timings))[:MOST_LANES]
+    by_mode = defaultdict(list)
+    for mode, trial in trials:
+        if trial.timed and trial.wall_s and trial.workload in lanes:
+            by_mode[mode].append((trial.wall_s, float(lanes.index(trial.workload))))
+    series = [Series(mode, points) for mode, points in by_mode.items()]
+    return Chart("Time of each trial, by workload", "seconds", series, lanes)
+
+
+def _noise(case: Case) -> Chart:
+    lanes = dict(list(noise.series(case).items())[:MOST_LANES])
+    within: list[Point] = []
+    beyond: list[Point] = []
+    for lane, distances in enumerate(lanes.values()):
+        for distance in distances:
+            point = max(distance.nats, FLOOR_NATS), float(lane)
+            (beyond if distance.generation in case.noise.beyond else within).append(point)
+    return Chart(
+        f"Distance of each reply from its reference. The red line is {GROUP_LIMIT} times the noise.",
+        f"nats, with anything under {FLOOR_NATS} drawn at {FLOOR_NATS}",
+        [Series("", within), Series("beyond the noise", beyond, alarming=True)],
+        list(lanes),
+        limits=sorted({GROUP_LIMIT * pool.noise_nats for pool in case.noise.pools}),
+    )
