@@ -14,7 +14,7 @@ both_ways = pytest.fixture(params=["mode", "bundle"], name="sides")(lambda reque
 
 
 def headline(audit):
-    screen = first_screen(audit)
+    screen = first_screen(audit, with_conditions=False)
     return " ".join([screen.headline, *(sentence for entry in screen.entries for sentence in entry.sentences)])
 
 

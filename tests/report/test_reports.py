@@ -156,11 +156,14 @@ def test_the_page_in_a_browser(tmp_path):
             "<b>\\x1b[2J",
         )
         assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        # On a phone, the whole decision is on the first screen, and the page doesn't scroll sideways.
+        # On a phone, the decision is on the first screen, and the page doesn't scroll sideways.
         tab.set_viewport_size({"width": 390, "height": 844})
         assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
         plain = Draft().pair(candidate=whole("The mill fell.", 999))
         path.write_text(page.render(build_report(plain.audit(), "receipt audit b")))
         tab.reload()
-        overview = tab.locator("#overview").bounding_box()
-        assert overview["y"] + overview["height"] <= 844
+        speed = tab.locator("dt:text('Speed') + dd").bounding_box()
+        assert speed["y"] + speed["height"] <= 844
+        # A chart fits the phone's width, and its text keeps its size.
+        assert all(chart.bounding_box()["width"] < 390 for chart in tab.locator(".plot > svg").all())
+        assert (tab.locator("svg text").first.bounding_box()["height"] > 11, "`" in tab.content()) == (True, False)

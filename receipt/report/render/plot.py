@@ -14,7 +14,7 @@ from receipt.auditors import shortened
 from receipt.report.content.charts import Chart, Series, Shape
 
 COLUMNS, HEIGHT, ROW = 240, 120, 3  # the grid's width in cells; its height, and that of a cell, in pixels
-LANE, LANE_LABEL = 44, 18  # in pixels
+LANE, LANE_LABEL = 46, 18  # in pixels
 COLOURS = 8  # the classes c0 to c7 in page.css
 MOST_TICKS = 6
 WIDE_RANGE = 100  # Values that span more than this factor get a logarithmic axis.
@@ -79,7 +79,7 @@ def _plot(chart: Chart, colours: dict[str, str]) -> Plot:
     paths = []
     for each in series:
         # Within a lane, each name has a height of its own, so that no side hides another.
-        offset = LANE_LABEL + (LANE - LANE_LABEL) * (list(legend).index(each.name) + 0.5) / len(legend)
+        offset = LANE_LABEL + (LANE - LANE_LABEL - ROW) * (list(legend).index(each.name) + 0.5) / len(legend)
         cells = []
         for x, y in each.points:
             down = _pixels(up, y) if up else round(LANE * y + offset)
@@ -90,7 +90,7 @@ def _plot(chart: Chart, colours: dict[str, str]) -> Plot:
         HEIGHT if up else LANE * len(chart.lanes),
         [(round(100 * across.share(tick), 1), _number(tick)) for tick in across.ticks()],
         [(_pixels(up, tick), _number(tick)) for tick in up.ticks()] if up else [],
-        [(LANE * lane + LANE_LABEL - 4, shortened(name, 44)) for lane, name in enumerate(chart.lanes)],
+        [(LANE * lane, shortened(name, 44)) for lane, name in enumerate(chart.lanes)],
         [round(100 * across.share(limit), 1) for limit in chart.limits],
         paths,
         {shortened(name, 60): colour for name, colour in legend.items() if name},
@@ -111,8 +111,8 @@ def _few(series: list[Series]) -> list[Series]:
 def _legend(series: list[Series], colours: dict[str, str]) -> dict[str, str]:
     legend: dict[str, str] = {}
     for each in series:
-        if each.alarming:
-            legend[each.name] = "bad"
+        if each.alarming or not each.name:
+            legend[each.name] = "bad" if each.alarming else "plain"
         elif each.name not in legend:
             free = [f"c{number}" for number in range(COLOURS) if f"c{number}" not in legend.values()]
             unused = [colour for colour in free if colour not in colours.values()]
