@@ -22,8 +22,8 @@ from receipt.report.content.sections import build_report
 from receipt.report.render import markdown, matrix
 from receipt.schemas import EXCHANGES, MANIFEST
 from receipt.schemas.errors import ReceiptError
+from receipt.share.gate import Gate, checked_report
 from receipt.share.keys import load_signers
-from receipt.share.withholding import checked_report, checked_text
 
 SUMMARY_BYTES = 1_000_000  # GitHub shows nothing at all of a longer summary
 
@@ -75,7 +75,7 @@ def main() -> int:
         print(f"receipt: {audit.verdict}: {markdown.escaped(bundle)}")
     table = matrix.Matrix(rows)
     if len(rows) > 1:
-        summarise(f"{checked_text(matrix.as_markdown(table))}\n")
+        summarise(f"{Gate().text(matrix.as_markdown(table))}\n")
     for report in reports:
         summarise(report)
     return table.exit_code

@@ -1,4 +1,17 @@
-"""The one base error of the project."""
+"""The one base error of the project, and what makes a message safe to print."""
+
+import re
+
+# People type a password into a URL as it is, so it may hold a slash or an @, and the scheme may be missing. A port that
+# is followed by a path is no password, and a long user name with no password is a token.
+USER_INFO = re.compile(
+    r"(://[^\s/:@]*:|(?<![^\s'\"=])[\w.-]{1,64}:(?!//))(?!\d+/[^\s@]*/@)\S{1,4096}(?=@[\w\[])|(://)[^\s/:@]{8,4096}(?=@)"
+)
+
+
+def without_passwords(text: str) -> str:
+    """A message without the password of any URL that it repeats."""
+    return USER_INFO.sub(r"\1\2REDACTED", text) if "@" in text else text
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -19,4 +32,5 @@ class ReceiptError(Exception):
         self.advice = advice
 
     def explain(self) -> str:
-        return "\n".join(printable(part, keep="\n\t") for part in (self.cause, self.advice) if part)
+        parts = (printable(part, keep="\n\t") for part in (self.cause, self.advice) if part)
+        return without_passwords("\n".join(parts))

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from receipt import __version__
-from receipt.schemas.errors import ReceiptError
+from receipt.schemas.errors import ReceiptError, without_passwords
 
 SECTIONS = {
     "On the hardware box": ("record", "qualify", "shrink", "seal", "replay"),
@@ -73,6 +73,9 @@ class Commands(click.Group):
             # The reader of our output has gone, as with `| head`. Click would exit 1.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(128 + signal.SIGPIPE)
+        except click.ClickException as error:
+            error.message = without_passwords(error.message)
+            raise
         except OSError as error:
             failure = ReceiptError(str(error), "Check the path, its permissions and the free disk space.")
         except ReceiptError as error:

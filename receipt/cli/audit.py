@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import receipt
-from receipt.cli.shared import audit_options, print_lines
+from receipt.cli.shared import audit_options
 
 
 @click.command("audit")
@@ -25,8 +25,10 @@ def command(bundle: str, as_json: bool, **options: Any) -> None:
     import json
 
     from receipt.report.render import terminal
+    from receipt.share.gate import Gate
 
     gc.set_threshold(20_000)  # An audit makes almost no cycles, and looking for them every 700 objects cost it 3%.
     audit = receipt.audit(bundle, **options)
-    print_lines([json.dumps(audit.to_json())] if as_json else terminal.render(audit))
+    gate = Gate.of(audit)
+    click.echo(json.dumps(gate.value(audit.to_json())) if as_json else gate.text("\n".join(terminal.render(audit))))
     sys.exit(audit.exit_code)

@@ -3,8 +3,6 @@ from pathlib import Path
 
 import click
 
-from receipt.cli.shared import print_lines
-
 
 @click.command("diff")
 @click.argument("a", type=click.Path(path_type=Path))
@@ -21,8 +19,12 @@ def command(a: Path, b: Path) -> None:
     """
     from receipt.auditors import open_case
     from receipt.report.render import diff
+    from receipt.share.gate import Gate
 
     first, second = open_case(a), open_case(b)
     replies = diff.compare_replies(first, second)
-    print_lines(diff.render(first, second, replies))
+    gate = Gate()
+    gate.learn_run(first.run)
+    gate.learn_run(second.run)
+    click.echo(gate.text("\n".join(diff.render(first, second, replies))))
     sys.exit(replies.exit_code)

@@ -77,15 +77,14 @@ def _rendered(table: "Matrix", form: str) -> str:
     import json
 
     from receipt.report.render import matrix
+    from receipt.share.gate import Gate
 
+    gate = Gate()
     if form == "json":
-        return json.dumps(table.to_json())
+        return json.dumps(gate.value(table.to_json()))
     if form == "text":
-        return "\n".join(matrix.as_text(table))
-    # These two are made to be published, and they quote each server's flags.
-    from receipt.share.withholding import checked_text
-
-    return checked_text(matrix.as_html(table) if form == "html" else matrix.as_markdown(table)).rstrip("\n")
+        return gate.text("\n".join(matrix.as_text(table)))
+    return gate.text(matrix.as_html(table) if form == "html" else matrix.as_markdown(table)).rstrip("\n")
 
 
 def _default_format(output: Path | None) -> str:

@@ -134,15 +134,11 @@ def _leave_files(audit: "Audit", bundle: Path, zipped: Path, report: Path) -> No
     from receipt.auditors import open_bundle
     from receipt.report.content.sections import build_report
     from receipt.report.render import markdown
-    from receipt.schemas.errors import printable
-    from receipt.share.pack import pack
-    from receipt.share.scan import scan
-    from receipt.share.withholding import checked_report
+    from receipt.share.gate import checked_report
+    from receipt.share.pack import write_zip
 
     verify = shlex.join(["receipt", "audit", zipped.name, "--signer", "github:AUTHOR"])
     text, _ = checked_report(markdown.render(build_report(audit, verify)), audit)
     report.write_text(text, encoding="utf-8")
-    pack(opened := open_bundle(bundle), zipped)
-    say(f"wrote {zipped} to attach, and the report {report}.")
-    if suspect := next(iter(scan(opened)), None):
-        say(printable(f"warning: {suspect[0]} looks like {suspect[1]}. Run `receipt pack` before you publish the zip."))
+    say(f"wrote the report {report}.")
+    write_zip(open_bundle(bundle), zipped, say)

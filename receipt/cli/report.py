@@ -99,7 +99,7 @@ def _verify_command(bundle: str, options: dict[str, Any]) -> str:
 
 def _refuse_credentials(suspects: "list[Suspect]", audit: "Audit", force: bool) -> None:
     """Say where the credentials are. Unless forced, finding one ends the command."""
-    from receipt.share.withholding import listing
+    from receipt.share.gate import listing
 
     for line in listing(suspects):
         say(line)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from receipt.schemas.errors import ReceiptError
+from receipt.schemas.errors import ReceiptError, without_passwords
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,7 +35,7 @@ MINUTES = Minutes(0, 7 * 24 * 60, min_open=True)
 def say(message: str) -> None:
     """Our own messages go to stderr, so that stdout is the suite's alone."""
     with suppress(OSError):  # the terminal may have gone
-        click.echo(f"receipt: {message}", err=True)
+        click.echo(f"receipt: {without_passwords(message)}", err=True)
 
 
 def role_options(function: Function) -> Function:

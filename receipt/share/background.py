@@ -8,8 +8,8 @@ from pathlib import Path
 
 from receipt.auditors import Audit, open_bundle
 from receipt.schemas.errors import ReceiptError
+from receipt.share.gate import checked_report, checked_with
 from receipt.share.scan import Suspect, scan_for_credentials
-from receipt.share.withholding import checked_report, checked_with
 
 Check = Callable[[str, Audit], tuple[str, list[Suspect]]]
 

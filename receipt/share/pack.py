@@ -1,19 +1,57 @@
-"""One zip of a bundle, the same bytes every time."""
+"""Writes a bundle as one zip, the same bytes every time. Every command that leaves a zip does it here."""
 
 import filecmp
 import stat
 import tempfile
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 from receipt.auditors import Bundle
 from receipt.schemas.errors import ReceiptError
+from receipt.share.gate import listing
+from receipt.share.scan import CREDENTIAL, scan
 
 GITHUB_ATTACHMENT_BYTES = 25_000_000
 UNIX = 3
+REFUSAL = (
+    "no zip was written, because an attachment is public as soon as it is uploaded.",
+    "a signed bundle can't be edited, so record again: put a credential in a variable and add --secret-env NAME, and"
+    " keep other private text out of the run. If all of the above is harmless, run `receipt pack` with --force.",
+)
 
 
-def pack(bundle: Bundle, target: Path) -> None:
+def write_zip(
+    bundle: Bundle,
+    target: Path,
+    say: Callable[[str], None],
+    stop_at: Literal["anything private", "credentials", "nothing"] = "credentials",
+) -> bool:
+    """Says what in the bundle looks private, and returns whether the zip was written all the same."""
+    suspects = list(scan(bundle))
+    suspects.sort(key=lambda suspect: suspect.what != CREDENTIAL)
+    stopped = bool(suspects) and stop_at != "nothing"
+    if stopped and stop_at == "credentials":
+        stopped = suspects[0].what == CREDENTIAL
+    for line in listing(suspects):
+        say(line if stopped else f"warning: {line}")
+    if stopped:
+        for line in REFUSAL:
+            say(line)
+        return False
+    _zip(bundle, target)
+    size = target.stat().st_size
+    say(f"wrote {target}, {size / 1e6:.2f} MB.")
+    if size > GITHUB_ATTACHMENT_BYTES:
+        say(
+            "warning: GitHub takes attachments up to 25 MB. Commit the zip or upload it as a release asset, or make"
+            " a shorter run with fewer logs."
+        )
+    return True
+
+
+def _zip(bundle: Bundle, target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         draft = Path(scratch, "draft.zip")
         with zipfile.ZipFile(draft, "w") as archive:

@@ -107,12 +107,12 @@ def _readable_records(bundle: Bundle, name: str) -> Iterator[bytes]:
                 block += json.dumps([exchange.request.text(), exchange.response.text()]).encode()
         block += b"\n"
         if len(block) >= BLOCK_BYTES:
-            yield _unescaped(bytes(block))
+            yield unescaped(bytes(block))
             block.clear()
-    yield _unescaped(bytes(block))
+    yield unescaped(bytes(block))
 
 
-def _unescaped(records: bytes) -> bytes:
+def unescaped(records: bytes) -> bytes:
     """Bodies are JSON within JSON, and a prompt may hold more. A line break within a record becomes a CR."""
     return records.replace(b"\\\\", b"\\").replace(b"\\\\", b"\\").replace(b'\\"', b'"').replace(b"\\n", b"\r")
 
