@@ -92,29 +92,31 @@ def command(
     from tqdm import tqdm
 
     from receipt.capture.suite import control
-    from receipt.probes.workloads import PROBES, Plan
+    from receipt.probes.workloads import CASES_WITH_CONTROLS, PROBES, Plan
     from receipt.schemas.errors import printable
     from receipt.send.client import Client
-    from receipt.send.controlled_run import CASES_WITH_CONTROLS, send_controls
-    from receipt.send.controls import Controls
-    from receipt.send.target import SendError, Target
+    from receipt.send.controlled import ControlledRun
+    from receipt.send.in_memory import InMemoryRun
+    from receipt.send.target import SendError, ServerLost, Target
 
     probe = PROBES[name]
     settings: dict[str, Any] = {"tokens": probe.tokens, "reply_tokens": probe.reply_tokens, "cases": probe.cases}
     if controls:
         settings["cases"] = CASES_WITH_CONTROLS.get(name, probe.cases)
     settings |= {option: value for option, value in given.items() if value is not None}
-    target = Target(url, os.environ.get(api_key_env), model, timeout)
+    target = Target(url, os.environ.get(api_key_env), model, timeout, InMemoryRun() if controls else None)
     with tqdm(desc=f"receipt: {name}", unit="request", leave=False, disable=None) as bar:
         client = Client(target, logprobs, bar.update)
-        if controls:
-            Controls(client).prepare()
+        controlled = ControlledRun(client, settings["seed"]) if controls else None
         plan = Plan(name, client, **settings)
         bar.total = len(plan.tokens) * plan.cases * probe.requests(plan)
-        probe.run(plan)
-        if controls:
-            bar.total = None
-            send_controls(client, client.answers, plan.seed, top_up=given["cases"] is None)
+        try:
+            probe.run(plan)
+            if controlled:
+                bar.total = None
+                controlled.complete(client.answers, top_up=given["cases"] is None)
+        except ServerLost as error:  # The recording shows it, and the auditor gives the verdict.
+            say(error.explain())
     if len(client.failures) == client.sent:
         raise SendError(
             f"No request was answered: {client.failures[0]}", "Check --model, --tokens and the server's log."

@@ -97,10 +97,13 @@ def command(
     for path in filter(os.path.lexists, (zipped, report)):
         raise ReceiptError(f"{path} already exists.", "Move it away, or choose another name with -o.")
     if source:
-        from receipt.send.recorded import starting_requests
+        from receipt.auditors import Policy, open_case
+        from receipt.send.own_traffic import answered_requests
 
         require_outside(source, output)
-        starting_requests(source, "")
+        if not answered_requests(open_case(source, Policy()).run):
+            advice = "Give --from a bundle of your own traffic."
+            raise ReceiptError(f"{source} holds no answered request to start from.", advice)
     if owns_server and is_up(parse_url(url), set()):
         raise ReceiptError(f"Something already listens at {url}.", "To test that server, leave out --server.")
     if not owns_server:

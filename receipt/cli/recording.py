@@ -1,8 +1,9 @@
 """What `record`, `replay` and `seal` share: the policy, the key, and a run from start to bundle."""
 
+import base64
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from receipt.capture.child import Signals
 from receipt.capture.options import Options
@@ -12,6 +13,9 @@ from receipt.journal.folder import RecorderError
 from receipt.schemas.errors import printable
 from receipt.seal.bundle import Sealed, seal
 from receipt.seal.signing import SigningKey, create_key, default_key_path, load_key
+
+if TYPE_CHECKING:
+    from receipt.auditors import Bundle
 
 DEFAULT_POLICY = Path("receipt.toml")
 MOST_OFFERED = 8
@@ -43,6 +47,12 @@ def signing_key(path: str | None) -> SigningKey:
     if public := create_key(default_key_path()):
         say(f"made a signing key in {default_key_path()}. Give reviewers its public half:\n{public}")
     return load_key(default_key_path())
+
+
+def is_own(bundle: "Bundle", key: str | None) -> bool:
+    """Whether the user's own key signed it. Every kind of key puts its public half into a signature."""
+    ours = signing_key(key).sign(b"a trial signature").splitlines()[1:-1]
+    return bundle.signature.key in base64.b64decode(b"".join(ours))
 
 
 def _attach_offer(names: list[str]) -> str:

@@ -17,6 +17,9 @@ from receipt.cli.shared import key_options, require_outside, say
     help="Send the candidates with top logprobs, and then cold references, controls and canaries, so that the audit"
     " can tell the engine's arithmetic noise from a fault.",
 )
+@click.option(
+    "--allow-flush", is_flag=True, help="Let a bundle that you didn't sign flush, load or unload things on your server."
+)
 @click.option("--mode", metavar="NAME", help="Send only this mode's requests.")
 @click.option(
     "--model", metavar="NAME", help="Ask for this model. The replies then can't be paired with the first bundle's."
@@ -29,6 +32,7 @@ def command(
     output: str,
     cold: bool,
     controls: bool,
+    allow_flush: bool,
     mode: str | None,
     model: str | None,
     log: tuple[str, ...],
@@ -52,7 +56,7 @@ def command(
     from receipt.capture.addresses import parse_url
     from receipt.capture.options import Options
     from receipt.capture.watch.scrapes import is_up
-    from receipt.cli.recording import record
+    from receipt.cli.recording import is_own, record
     from receipt.replay.replaying import NOT_OVER_HTTP, selection
     from receipt.schemas.errors import ReceiptError
 
@@ -69,6 +73,7 @@ def command(
         "cold": cold,
         "controls": controls,
         "model": model,
+        "may_flush": allow_flush or is_own(run.bundle, key),
         "api_key_env": api_key_env,
     }
     sender = [sys.executable, "-P", "-m", "receipt.replay", json.dumps(settings)]

@@ -205,6 +205,7 @@ class Probe(NamedTuple):
     requests: Callable[[Plan], int]  # for each length and case
 
 
+CASES_WITH_CONTROLS = {"dialog": 6, "concurrent": 4, "cancel": 4, "rewind": 6}  # enough prompts for the noise test
 PROBES = {
     "dialog": Probe(dialog, [256], 24, 3, lambda plan: 4),
     "concurrent": Probe(concurrent, [256], 24, 3, lambda plan: plan.sessions * plan.repeats),

@@ -1,42 +1,31 @@
-"""Sends a bundle's generations again, in their order and overlap."""
+"""The three plans of `receipt replay`: as recorded, cold, and with controls."""
 
-import json
-import re
-import threading
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
-import httpx
 from tqdm import tqdm
 
-from receipt.auditors import Exchange, Generation, Run, listed, read_reply, read_request
-from receipt.redact.redactor import REMOVED
+from receipt.auditors import Generation, Run, counted, listed
 from receipt.schemas import dialect_of
 from receipt.schemas.errors import ReceiptError
-from receipt.send.target import Target
+from receipt.send.client import Client
+from receipt.send.controlled import ControlledRun
+from receipt.send.controls import COLD_MODE
+from receipt.send.operations import Answer, Request
+from receipt.send.player import Player
+from receipt.send.steps import Step, StepReader, can_be_sent
+from receipt.send.target import SendError
+from receipt.send.variants import ASKING_FOR_LOGPROBS, with_top_logprobs
 
-# A stranger wrote these paths. They may choose a generation route on the user's server, and nothing else.
-SAFE_PATH = re.compile(r"(?:/[A-Za-z0-9_][\w-]*)+/?", re.ASCII)
-SAFE_QUERY = re.compile(r"[\w-]+=(?!REDACTED)[\w.-]*", re.ASCII)
-SENT_HEADERS = re.compile(r"anthropic-(version|beta)|x-sglext-[\w-]+", re.IGNORECASE)
 NOT_OVER_HTTP = "the suite reported them itself, so the bundle has no HTTP request to send"
-MOST_AT_ONCE = 1024
 TIMEOUT_S = 3600
 
 
-def selection(run: Run, mode: str | None, cold: bool) -> dict[int, Generation]:
-    """The generations to send again, by id. Raises ReceiptError if there is none."""
-    chosen = {
-        g.id: g
-        for g in run.generations
-        if mode in (None, g.labels.mode)
-        and not g.reported
-        and SAFE_PATH.fullmatch(g.asked.path)
-        and g.ended_by != "refused"
-        and not (cold and g.cancelled)
-    }
-    if not chosen and any(g.reported for g in run.generations if mode in (None, g.labels.mode)):
+def selection(run: Run, mode: str | None, cold: bool) -> list[Generation]:
+    """The generations to send again. Raises ReceiptError if there is none."""
+    in_mode = [generation for generation in run.generations if mode in (None, generation.labels.mode)]
+    chosen = [generation for generation in in_mode if can_be_sent(generation) and not (cold and generation.cancelled)]
+    if not chosen and any(generation.reported for generation in in_mode):
         raise ReceiptError(
             f"These generations can't be replayed: {NOT_OVER_HTTP}.",
             "Record the same suite on your own machine, and compare the two runs with `receipt audit --baseline`.",
@@ -48,116 +37,100 @@ def selection(run: Run, mode: str | None, cold: bool) -> dict[int, Generation]:
     return chosen
 
 
-def safe_target(exchange: Exchange, generation: Generation, target: Target) -> str:
-    """The recorded route below the target's own address, with only the plain parts of its query."""
-    path = generation.asked.path.removeprefix(target.http.base_url.path.rstrip("/"))
-    query = "&".join(filter(SAFE_QUERY.fullmatch, exchange.target.partition("?")[2].split("&")))
-    return f"{path}?{query}" if query else path
-
-
-def safe_headers(exchange: Exchange) -> dict[str, str]:
-    """The recorded headers that choose what an engine answers. No credential is among them."""
-    return {name: " ".join(value.split()) for name, value in exchange.request.headers if SENT_HEADERS.fullmatch(name)}
-
-
 class Replay:
-    """Sends each request byte for byte as it was recorded, unless it must be made cold or name another model."""
+    def __init__(self, client: Client, reader: StepReader, say: Callable[[str], None]) -> None:
+        self._client, self._reader, self._say = client, reader, say
 
-    def __init__(self, target: Target, cold: bool, model: str | None) -> None:
-        self._target, self._cold, self._model = target, cold, model
-        self._flying: list[tuple[float, Future[None]]] = []
-        self.warm: list[int] = []
-        self.redacted: list[int] = []
-        self.sent = self.unverified = self.unanswered = 0
+    def as_recorded(self, chosen: list[Generation]) -> None:
+        for _ in self._play(self._reader.steps(chosen), len(chosen)):
+            self._client.forget()
 
-    def run(self, run: Run, chosen: dict[int, Generation]) -> None:
-        with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
-            for exchange in tqdm(
-                run.exchanges(chosen.keys()), "receipt: replaying", len(chosen), leave=False, disable=None
-            ):
-                generation = chosen[exchange.id]
-                if self._lost_a_secret(exchange):
-                    self.redacted.append(exchange.id)
-                    continue
-                cold = self._cold or generation.labels.role == "reference"
-                switch = (
-                    self._target.cold_switch(generation.asked.path) if cold or generation.history.after_flush else {}
-                )
-                flush = not switch and (cold or bool(generation.history.after_flush))
-                self._wait_for_those_ended_by(float("inf") if self._cold or flush else generation.start_s)
-                made_cold = bool(switch) or (flush and self._target.flush(self._model or generation.asked.model))
-                started = threading.Event()
-                # A reference that this server can't make cold is sent as an ordinary request.
-                role = self._cold or (cold and made_cold)
-                self.sent += 1
-                self._flying.append(
-                    (generation.end_s, pool.submit(self._send, exchange, generation, switch, role, started))
-                )
-                started.wait()
-            self._wait_for_those_ended_by(float("inf"))
+    def cold(self, chosen: list[Generation]) -> None:
+        """Each request alone, and without the cache."""
 
-    def _wait_for_those_ended_by(self, time_s: float) -> None:
-        for end_s, future in self._flying:
-            if end_s <= time_s:
-                future.result()
-        self._flying = [entry for entry in self._flying if entry[0] > time_s]
+        def in_turn() -> Iterator[Step]:
+            for place, step in enumerate(self._reader.steps(chosen)):
+                if step.request:
+                    yield Step(step.exchange, step.request.labelled(mode=COLD_MODE), place, place, cold=True)
 
-    @staticmethod
-    def _lost_a_secret(exchange: Exchange) -> bool:
-        return f"{REMOVED}_SECRET_" in exchange.request.text()
+        warm, cold = [], 0
+        for step, answer in self._play(in_turn(), len(chosen)):
+            self._client.forget()
+            if answer.cached_tokens:
+                warm.append(step.exchange)
+            else:
+                cold += answer.complete
+        if warm:
+            cause = f"This server has no way to answer exchange {listed(warm)} cold, and answered from its cache."
+            advice = (
+                "For a reference to those too, start it with the cache off, or give --allow-flush if it has a flush."
+            )
+            if not cold:
+                raise SendError(cause, advice)
+            self._say(f"warning: {cause} {advice}")
 
-    def _changes(self, switch: dict[str, Any]) -> dict[str, Any]:
-        return switch | ({"model": self._model} if self._model else {})
+    def with_controls(self, run: Run, chosen: list[Generation]) -> None:
+        """The bundle's own references, controls and canaries are left out, because new ones are made on this server."""
+        judged = set(run.judged)
+        candidates = [g for g in chosen if g in judged and g.labels.role == "candidate"]
+        if all(generation.labels.is_warm_up for generation in candidates):
+            # Only references or negative controls were chosen. Their requests serve as candidates here.
+            candidates = [replace(g, labels=g.labels._replace(role="candidate", mode=None)) for g in chosen]
+        controlled = ControlledRun(self._client, seed=0, sample=self._sample(candidates))
+        steps = (replace(s, request=s.request and _with_evidence(s.request)) for s in self._reader.steps(candidates))
+        controlled.complete([answer for _, answer in self._play(steps, len(candidates))], top_up=True)
 
-    def _request(self, exchange: Exchange, g: Generation, switch: dict[str, Any], reference: bool) -> httpx.Request:
-        changes = self._changes(switch)
-        body = json.dumps(read_request(exchange).fields | changes) if changes else exchange.request.text()
-        kept_mode = g.labels.mode if reference or g.labels.role == "candidate" else None
-        labels = {
-            "Mode": "cold" if self._cold else kept_mode,
-            "Role": "reference" if reference else None,
-            "Workload": g.labels.workload,
-            "Trace": g.labels.trace,
-            "Trial": g.labels.trial,
-            "Expect": g.asked.expected,
-        }
-        headers = {f"X-Receipt-{name}": " ".join(str(value).split()) for name, value in labels.items() if value}
-        headers |= safe_headers(exchange) | {"Content-Type": "application/json"}
-        hung = g.cancelled and not g.answer.has_output
-        return self._target.http.build_request(
-            "POST",
-            safe_target(exchange, g, self._target),
-            content=body.encode(),
-            headers={name.encode(): value.encode(errors="replace") for name, value in headers.items()},
-            timeout=max(g.wall_s or 0, 0.001) if hung else TIMEOUT_S,
+    def _sample(self, candidates: list[Generation]) -> Request:
+        """One of the requests, on which to try whether this server sends top logprobs."""
+        usable = [g for g in candidates if g.complete and dialect_of("POST", g.asked.path) in ASKING_FOR_LOGPROBS]
+        for step in self._reader.steps(usable):
+            if step.request:
+                return _with_evidence(step.request)
+        raise SendError(
+            "--controls needs the logprobs of the likeliest tokens, and no request of this bundle can ask for them.",
+            "It needs a complete reply on a chat or completions route. Replay with --cold to get plain references.",
         )
 
-    def _send(
-        self, exchange: Exchange, g: Generation, switch: dict[str, Any], reference: bool, started: threading.Event
-    ) -> None:
-        dialect, received = dialect_of("POST", g.asked.path) or "", bytearray()
+    def _play(self, steps: Iterable[Step], total: int) -> Iterator[tuple[Step, Answer]]:
+        """Yields each request's answer. At the end it says what was left out, and refuses a reference that was warm."""
+        answered = uncounted = flushes = 0
+        warm = []
+        played = Player(self._client).play(steps)
+        for step, answer in tqdm(played, "receipt: replaying", total, leave=False, disable=None):
+            if not answer:
+                flushes += 1
+                continue
+            answered += not answer.failure
+            if answer.request.label.role == "reference" and answer.complete:
+                uncounted += answer.cached_tokens is None
+                if answer.cached_tokens:
+                    warm.append(step.exchange)
+            yield step, answer
+        for omission in self._reader.omissions():
+            self._say(omission)
+        if flushes and not self._client.target.may_flush:
+            left_out = counted(flushes, "flush", "flushes")
+            self._say(
+                f"left out {left_out}, because somebody else signed the bundle. To send them, give --allow-flush."
+            )
+        if warm:
+            raise SendError(
+                f"The server answered from its cache for exchange {listed(warm)}, which was meant to be cold.",
+                "Start it with the cache off, and replay again.",
+            )
+        if not answered:
+            raise SendError(
+                "The server answered no request.",
+                "`receipt show` prints its errors. If it serves the model under another name, give that with --model.",
+            )
+        if uncounted:
+            replies = counted(uncounted, "cold reply has", "cold replies have")
+            self._say(f"{replies} no cached count. The audit will look for it in counters and logs.")
 
-        def note_progress(event: str, _details: object) -> None:
-            if event.endswith("send_request_body.complete"):
-                started.set()
 
-        try:
-            request = self._request(exchange, g, switch, reference)
-            request.extensions["trace"] = note_progress
-            with closing(self._target.http.send(request, stream=True)) as response:
-                for data in response.iter_bytes():
-                    received += data
-                    far_enough = g.cancelled and len(received) >= len(exchange.response.body)
-                    if far_enough and read_reply(dialect, bytes(received)).has_output():
-                        return
-        except httpx.HTTPError:
-            self.unanswered += g.answer.outcome != "cancelled"
-            return
-        finally:
-            started.set()
-        self.unanswered += not response.is_success
-        if reference and response.is_success:
-            cached = read_reply(dialect, bytes(received)).cached_tokens
-            self.unverified += cached is None
-            if cached:
-                self.warm.append(g.id)
+def _with_evidence(request: Request) -> Request:
+    if request.body.get("stream") and dialect_of("POST", request.path) in ("chat", "completions"):
+        request = request.changed(stream_options={"include_usage": True})  # which holds the cached count
+    if request.label.mode == COLD_MODE:
+        request = request.labelled(mode=f"{COLD_MODE}-candidates")
+    return with_top_logprobs(request)

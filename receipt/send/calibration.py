@@ -3,6 +3,7 @@
 None is sent while every candidate's logprobs equal its reference's, because there is then no noise to measure.
 """
 
+import math
 import time
 from collections import deque
 from statistics import fmean, median
@@ -11,10 +12,9 @@ from typing import NamedTuple
 from receipt.auditors import LEAST_CANARIES, LEAST_PROMPTS, Token, position_distance
 from receipt.send.budget import TimeBudget
 from receipt.send.controls import CONTROL_TOKENS, Controls
-from receipt.send.edits import reply_limit
 from receipt.send.factory import PromptFactory
 from receipt.send.features import logprobs_differ
-from receipt.send.operations import Answer
+from receipt.send.operations import Answer, reply_limit
 
 ENOUGH_OF_A_LENGTH = 32
 LEAST_TOGETHER, MOST_TOGETHER = 4, 8  # controls that are sent at once
@@ -121,7 +121,10 @@ class Calibration:
         while self._spare and self._has_time_for(self._spare[-1]):
             reference = self._spare.pop()
             if len(_near(_length(reference), self._controlled)) < ENOUGH_OF_A_LENGTH:
-                self._measure(reference, with_canary=2 * len(self._canaried) <= len(self._controlled))
+                self._measure(
+                    reference,
+                    with_canary=math.isinf(self._budget.seconds) or 2 * len(self._canaried) <= len(self._controlled),
+                )
         if len(self._controlled) > controls:
             self._look_again_at_weak_lengths()
 
@@ -131,7 +134,7 @@ class Calibration:
         return (lacking or self._is_within_share(cost_s)) and cost_s < self._budget.left_s
 
     def _is_within_share(self, cost_s: float) -> bool:
-        return self._spent_s + cost_s < SHARE_OF_TIME * self._budget.elapsed_s
+        return math.isinf(self._budget.seconds) or self._spent_s + cost_s < SHARE_OF_TIME * self._budget.elapsed_s
 
     def _reference_near(self, length: int) -> Answer:
         for reference in reversed(self._spare):

@@ -1,29 +1,36 @@
 """The one place that sends a request for a generation. It asks for the strongest evidence that the engine offers."""
 
-import json
+import re
 import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import httpx
 
-from receipt.auditors import read_reply
+from receipt.auditors import BUSY, read_reply
 from receipt.capture.suite import control
 from receipt.schemas import dialect_of
 from receipt.schemas.engines import UNKNOWN, recognise
 from receipt.send.meter import Meter
 from receipt.send.operations import CHAT, MESSAGES, Answer, Label, Message, Request
-from receipt.send.target import Target
+from receipt.send.target import ServerLost, Target
+from receipt.send.watchdog import POLL_S, Watchdog
 
 __all__ = ["CHAT", "MESSAGES", "Answer", "Client", "Label", "Message", "Stopped", "at_once"]
 
 LOGPROBS = {"logprobs": True, "top_logprobs": 2}
+# Comments and pings hold a stream open, and a server that is stuck may go on sending them.
+KEEP_ALIVE = re.compile(rb'(?:\s|:[^\n]*+|event: ?ping|data: ?\{"type": ?"ping"\})*+')
+WITNESS = "_alive"
+MOST_FAILURES, MOST_HANGS = 3, 2
+Callback = Callable[[], object]
 Result = TypeVar("Result")
 
 
@@ -34,8 +41,9 @@ class Stopped(Exception):
 class Line:
     """One request's connection, which another thread can hang up."""
 
-    def __init__(self, drop_after_s: float | None) -> None:
-        self.hung_up = False
+    def __init__(self, drop_after_s: float | None, on_sent: Callback | None = None) -> None:
+        self.hung_up, self._on_sent = False, on_sent
+        self.silent_s: float | None = None  # set if it was hung up because the server was silent
         self._socket: socket.socket | None = None
         self._timer = None if drop_after_s is None else threading.Timer(drop_after_s, self.hang_up)
 
@@ -45,8 +53,11 @@ class Line:
             self._socket = details["return_value"].get_extra_info("socket")
             if self.hung_up:
                 self.hang_up()
-        elif event.endswith("send_request_body.complete") and self._timer:
-            self._timer.start()
+        elif event.endswith("send_request_body.complete"):
+            if self._timer:
+                self._timer.start()
+            if self._on_sent:
+                self._on_sent()
 
     def hang_up(self) -> None:
         self.hung_up = True
@@ -65,7 +76,15 @@ class Client:
     ) -> None:
         self.target = target
         self.answers: list[Answer] = []
-        self._forgotten = 0
+        self.sent = 0
+        self.fixed_labels: dict[str, str] = {}  # these replace the same fields of every request's label
+        self.lost: ServerLost | None = None
+        self._watchdog, self._counting, self._recovering = Watchdog(self._give_up), threading.Lock(), threading.Lock()
+        self._witness: Request | None = None  # the quickest request that the server has answered
+        self._failures = self._hangs = self._sending = 0
+        self._witness_s = 0.0
+        self._alive_s = 0.0  # when the witness was last answered
+        self._heard_s = 0.0  # when a request other than the witness last made progress
         self.is_reference = bool((control.ask(control.Action.ROLE) or {}).get("reference"))
         self._advance, self._trials = advance, count(1)
         self._lines: set[Line] = set()
@@ -87,16 +106,12 @@ class Client:
         return bool(self.evidence.get("logprobs"))
 
     @property
-    def sent(self) -> int:
-        return self._forgotten + len(self.answers)
-
-    @property
     def failures(self) -> list[str]:
         return [answer.failure for answer in self.answers if answer.failure]
 
     def forget(self) -> None:
-        """Let go of the answers so far, which a long run has no room for. Nothing may be in flight."""
-        self._forgotten, self.answers = self.sent, []
+        """Let go of the answers so far, which a long run has no room for."""
+        self.answers = []
 
     def summary(self) -> str:
         counted = [answer for answer in self.answers if answer.cached_tokens is not None]
@@ -149,17 +164,24 @@ class Client:
     def chat(self, messages: list[Message], reply_tokens: int, label: Label, **options: Any) -> Answer:
         return self.send(self.request(messages, reply_tokens, label, **options))
 
-    def send(self, request: Request, on_output: Callable[[], object] | None = None) -> Answer:
-        """A server's error is returned in the answer's `failure`. Raises Stopped after `stop`.
+    def send(self, request: Request, on_output: Callback | None = None, on_sent: Callback | None = None) -> Answer:
+        """A server's error is returned in the answer's `failure`.
 
-        `on_output` is called once, when a streamed reply has begun.
+        Raises Stopped after `stop`, and ServerLost once the server has died or is stuck. `on_sent` is called when the
+        request has left, and `on_output` when a streamed reply has begun.
         """
-        answer = Answer(request)
-        with self._meter.around(answer):
-            self._exchange(answer, on_output)
-        self.answers.append(answer)
-        self._advance()
-        return answer
+        with self._counting:
+            self._sending += 1
+        try:
+            answer = self._send_once(request, on_output, on_sent)
+            if self._casts_doubt(answer):
+                self._require_a_witness(answer)
+            if answer.hung and (answer := self._send_once(request, on_output)).hung:
+                self._lose(f"The server is stuck on one request, which hung twice: {answer.failure}.")
+            return answer
+        finally:
+            with self._counting:
+                self._sending -= 1
 
     def together(self, requests: Sequence[Request]) -> list[Answer]:
         return at_once([partial(self.send, request) for request in requests])
@@ -170,10 +192,75 @@ class Client:
         for line in list(self._lines):
             line.hang_up()
 
-    def _exchange(self, answer: Answer, on_output: Callable[[], object] | None = None) -> None:
+    def stop_once_heard(self) -> None:
+        """Stop as soon as the server shows that it is only slow. If it is stuck, `lost` says so afterwards."""
+        since_s = time.monotonic()
+        while self._sending and self._watchdog.speed.is_known and self._heard_s < since_s and not self.lost:
+            time.sleep(POLL_S / 4)
+        self.stop()
+
+    def _send_once(
+        self, request: Request, on_output: Callback | None = None, on_sent: Callback | None = None
+    ) -> Answer:
+        answer, watchdog = Answer(request), self._watchdog
+        with self._meter.around(answer), watchdog.watching(request):
+            alone = watchdog.in_flight == 1
+            self._exchange(answer, on_output, on_sent)
+            if alone and watchdog.in_flight == 1:
+                watchdog.speed.learn(answer)
+        with self._counting:
+            self.sent += 1
+            self.answers.append(answer)
+            if answer.complete and (not self._witness or answer.wall_s < self._witness_s):
+                self._witness, self._witness_s = replace(request, drop=False, drop_after_s=None), answer.wall_s
+        self._advance()
+        return answer
+
+    def _casts_doubt(self, answer: Answer) -> bool:
+        """Whether the server may no longer work at all. A refusal of one request is no sign of that."""
+        if (
+            answer.complete
+            or answer.dropped
+            or answer.status in BUSY
+            or httpx.codes.is_client_error(answer.status or 0)
+        ):
+            self._failures = 0
+            return False
+        self._failures += 1
+        return answer.hung or answer.status is None or self._failures >= MOST_FAILURES
+
+    def _require_a_witness(self, doubtful: Answer) -> None:
+        """Send again a request that was answered before. Its fate is the auditor's evidence of a crash or a hang."""
+        with self._recovering:
+            if not self._witness or self._alive_s > doubtful.start_s + doubtful.wall_s:
+                return
+            answer = self._send_once(replace(self._witness, label=Label(WITNESS, 0)))
+            if answer.hung:
+                self._lose(f"The server is stuck: {answer.failure}, even for a request that it had answered.")
+            if answer.failure and answer.status is None:
+                self._lose(f"The server died: {answer.failure.rstrip('.')}.")
+            if not answer.complete and answer.status not in BUSY:
+                cause = answer.failure or "the reply never ended"
+                self._lose(f"The server now fails even a request that it had answered: {cause}")
+            self._failures, self._alive_s = 0, time.monotonic()
+            self._hangs += doubtful.hung
+            if self._hangs >= MOST_HANGS:
+                self._lose(f"The server got stuck for the second time: {doubtful.failure}.")
+
+    def _lose(self, cause: str) -> NoReturn:
+        self.lost = self.lost or ServerLost(cause, "See its log, and restart it.")
+        self.stop()
+        raise self.lost
+
+    def _give_up(self, silent_s: float) -> None:
+        for line in list(self._lines):
+            line.silent_s = silent_s
+            line.hang_up()
+
+    def _exchange(self, answer: Answer, on_output: Callback | None = None, on_sent: Callback | None = None) -> None:
         request, received = answer.request, bytearray()
         answer.start_s = time.monotonic()
-        self._lines.add(line := Line(request.drop_after_s))
+        self._lines.add(line := Line(request.drop_after_s, on_sent))
         try:
             if not self._stopped:
                 self._receive(answer, received, line, on_output)
@@ -183,37 +270,45 @@ class Client:
             line.close()
             self._lines.remove(line)
         if self._stopped:
-            raise Stopped
+            raise self.lost or Stopped
         answer.wall_s, answer.body = time.monotonic() - answer.start_s, bytes(received)
-        if answer.status and not httpx.codes.is_success(answer.status):
+        if line.silent_s:
+            answer.hung, answer.failure = True, f"no output came for {line.silent_s:.0f} s"
+        elif answer.status and not httpx.codes.is_success(answer.status):
             answer.failure = f"HTTP {answer.status} {received[:300].decode(errors='replace')}"
         elif not answer.failure:
             answer.reply = read_reply(dialect_of("POST", request.path) or "", answer.body)
             answer.dropped = line.hung_up and not answer.reply.ended
             answer.failure = None if answer.dropped else answer.reply.error or answer.reply.unreadable
 
-    def _receive(self, answer: Answer, received: bytearray, line: Line, on_output: Callable[[], object] | None) -> None:
+    def _receive(self, answer: Answer, received: bytearray, line: Line, on_output: Callback | None) -> None:
         request = answer.request
         dialect = dialect_of("POST", request.path) or ""
-        headers = {"Content-Type": "application/json"} | request.label.headers() | request.headers
+        label = replace(request.label, **self.fixed_labels)
+        headers = {"Content-Type": "application/json"} | label.headers() | request.headers
         with self.target.http.stream(
             "POST",
             request.path,
-            content=json.dumps(request.body, separators=(",", ":")),
+            content=request.content,
             headers={name.encode(): value.encode(errors="replace") for name, value in headers.items()},
+            timeout=self.target.timeout_s,
             extensions={"trace": line.trace, "line": line},
         ) as response:
             answer.status = response.status_code
             for data in response.iter_bytes():
                 received += data
-                awaits_output = request.body.get("stream") and answer.first_output_s is None
+                if not KEEP_ALIVE.fullmatch(data):
+                    self._watchdog.hear()
+                    if label.workload != WITNESS:
+                        self._heard_s = time.monotonic()
+                awaits_output = (request.drop or request.body.get("stream")) and answer.first_output_s is None
                 if awaits_output and read_reply(dialect, bytes(received)).has_output():
                     answer.first_output_s = time.monotonic() - answer.start_s
                     if on_output:
                         on_output()
-                    if request.drop:
-                        line.hang_up()
-                        return
+                if request.drop and answer.first_output_s is not None and len(received) >= request.drop_after_bytes:
+                    line.hang_up()
+                    return
 
 
 def _without_logprobs(fields: dict[str, Any]) -> dict[str, Any]:
@@ -228,5 +323,8 @@ def at_once(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
         ready.wait()
         return task()
 
-    with ThreadPoolExecutor(ready.parties) as pool:
+    pool = ThreadPoolExecutor(ready.parties)
+    try:
         return list(pool.map(run, tasks))
+    finally:
+        pool.shutdown(wait=False)  # after Ctrl-C, nothing waits for the requests in flight

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from receipt.send.factory import ASK_PASSKEY, LONGER_REPLIES, Kind
-from receipt.send.operations import CHAT, Message, Request
+from receipt.send.operations import CHAT, REPLY_LIMITS, Message, Request, reply_limit
 
 COMPLETIONS = "/v1/completions"
-REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
 QUESTIONS = (
     "What would you add to it?",
     "What would you take away from it?",
@@ -26,10 +25,6 @@ def can_grow(request: Request) -> bool:
         return False
     has_text = any(isinstance(message.get("content"), str) for message in messages)
     return has_text and messages[-1].get("role") == "user"
-
-
-def reply_limit(request: Request) -> int | None:
-    return next((limit for name in REPLY_LIMITS if type(limit := request.body.get(name)) is int and limit > 0), None)
 
 
 def with_reply_limit(request: Request, tokens: int) -> Request:

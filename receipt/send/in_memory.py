@@ -1,11 +1,14 @@
 """Keeps a client's traffic in memory and has the auditor judge it, without the cost of a recorded run.
 
-`receipt shrink` asks for a verdict hundreds of times. What it finally hands over is recorded in the usual way.
+The planner asks it what evidence is short, and `receipt shrink` asks it for a verdict hundreds of times. What is handed
+over is always recorded in the usual way.
 """
 
 import base64
+import json
 import tempfile
 import time
+import zlib
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -18,6 +21,7 @@ from receipt.auditors import Audit, audit_bundle
 from receipt.schemas import EVENTS, EXCHANGES, FORMAT, POLICY
 from receipt.seal.signing import throwaway_key
 from receipt.seal.writer import sign_manifest, write_manifest, write_records
+from receipt.send.operations import Label, Request
 
 ADDRESS = "in-memory:1"
 KEPT_HEADERS = ("x-receipt-", "content-", "server")
@@ -35,10 +39,11 @@ class Taped(httpx.SyncByteStream):
     """One exchange. It passes the reply's bytes on, and notes them with their times."""
 
     def __init__(self, request: httpx.Request) -> None:
-        self.request, self.start_s = request, time.monotonic()
+        self.start_s = time.monotonic()
         self.response: httpx.Response | None = None
+        self._request: httpx.Request | None = request
         self._reads: list[tuple[float, bytes]] = []
-        self._end_s, self._ended_by = 0.0, ""
+        self._end_s, self._packed = 0.0, b""
 
     def __iter__(self) -> Iterator[bytes]:
         assert self.response
@@ -55,20 +60,22 @@ class Taped(httpx.SyncByteStream):
         self._end("client")
         if self.response:
             self.response.close()
+        self.response = None
 
     def fail(self, error: httpx.HTTPError) -> None:
-        self._end("client" if self._hung_up() or isinstance(error, httpx.TimeoutException) else "server")
+        if self._hung_up() or isinstance(error, httpx.TimeoutException):
+            self._end("client")
+        else:
+            self._end("refused" if isinstance(error, httpx.ConnectError) else "server")
 
     def _hung_up(self) -> bool:
-        return bool((line := self.request.extensions.get("line")) and line.hung_up)
+        return bool(self._request and (line := self._request.extensions.get("line")) and line.hung_up)
 
     def _end(self, by: str) -> None:
-        if not self._ended_by:
-            self._end_s, self._ended_by = time.monotonic(), by
-
-    def record(self, number: int, origin_s: float) -> dict[str, Any]:
-        self._end("client")
-        request, reads = self.request, [(time_s, data) for time_s, data in self._reads if data]
+        """A long run has thousands of exchanges, so each is kept compressed."""
+        if not (request := self._request):
+            return
+        self._end_s, reads = time.monotonic(), [(time_s, data) for time_s, data in self._reads if data]
         times_us = [0, *(int((time_s - self.start_s) * 1e6) for time_s, _ in reads)]
         response = self.response and {
             "status": self.response.status_code,
@@ -76,25 +83,25 @@ class Taped(httpx.SyncByteStream):
             "read_us": [later - earlier for earlier, later in pairwise(times_us)],
             **_message(self.response.headers, b"".join(data for _, data in reads)),
         }
-        return {
-            "id": number,
-            "address": ADDRESS,
-            "server": 1,
-            "way": "proxy",
-            "start_s": self.start_s - origin_s,
-            "end_s": self._end_s - origin_s,
-            "ended_by": self._ended_by,
-            "request": {"method": request.method, "target": request.url.raw_path.decode()}
-            | _message(request.headers, request.content),
-            "response": response,
-        }
+        sent = {"method": request.method, "target": request.url.raw_path.decode()}
+        record = {"ended_by": by, "request": sent | _message(request.headers, request.content), "response": response}
+        self._packed = zlib.compress(json.dumps(record).encode(), level=1)
+        self._request, self._reads = None, []
+
+    def record(self, number: int, origin_s: float) -> dict[str, Any]:
+        self._end("client")
+        times = {"start_s": self.start_s - origin_s, "end_s": self._end_s - origin_s}
+        packed = json.loads(zlib.decompress(self._packed))
+        return {"id": number, "address": ADDRESS, "server": 1, "way": "proxy", **times, **packed}
 
 
 class InMemoryRun(httpx.BaseTransport):
     """A transport for a Target. Remove exchanges from `taped` to leave them out of the next audit."""
 
     def __init__(self, inner: httpx.BaseTransport | None = None) -> None:
-        self._inner = inner or httpx.HTTPTransport(limits=httpx.Limits(max_keepalive_connections=0))
+        self._inner = inner or httpx.HTTPTransport(
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        )
         self._origin_s, self._key = time.monotonic(), throwaway_key()
         self.taped: list[Taped] = []
 
@@ -111,6 +118,11 @@ class InMemoryRun(httpx.BaseTransport):
         """The verdict on the taped exchanges. Its case can't read their bodies again."""
         with tempfile.TemporaryDirectory(prefix="receipt-") as folder:
             return audit_bundle(self.write(Path(folder), policy))
+
+    def request_of(self, exchange: int, base_path: str) -> Request:
+        """The request that has this number in the last audit, without its labels."""
+        sent = self.taped[exchange - 1].record(exchange, 0)["request"]
+        return Request(json.loads(sent["body"]), Label("", 0), sent["target"].removeprefix(base_path))
 
     def write(self, folder: Path, policy: str = "") -> Path:
         """Write the taped exchanges as a bundle that has no pins and is signed by a key that nobody keeps."""

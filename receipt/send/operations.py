@@ -1,11 +1,13 @@
 """A request to send, and what came of it. Probes, controls, `qualify` and `shrink` are all made of these."""
 
+import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from receipt.auditors import Reply, Token, well_formed
+from receipt.auditors import NEUTRAL, Reply, Token, well_formed
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
+REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
 Message = dict[str, Any]
 
 
@@ -14,7 +16,7 @@ class Label:
     """What the recording is told about a request. Empty fields are left out."""
 
     workload: str
-    trial: int
+    trial: int | str
     trace: str = ""
     expect: str = ""
     mode: str = ""
@@ -22,6 +24,14 @@ class Label:
 
     def headers(self) -> dict[str, str]:
         return {f"X-Receipt-{name.title()}": str(value) for name, value in vars(self).items() if value}
+
+
+class RecordedBody(dict[str, Any]):
+    """A body from a bundle, which is sent byte for byte. Any changed copy of it is a plain dict again."""
+
+    def __init__(self, fields: dict[str, Any], text: str) -> None:
+        super().__init__(fields)
+        self.text = text
 
 
 @dataclass(frozen=True)
@@ -32,14 +42,39 @@ class Request:
     drop: bool = False  # hang up as soon as output has begun
     drop_after_s: float | None = None  # hang up this long after sending, even if there is no output yet
     headers: dict[str, str] = field(default_factory=dict)
+    drop_after_bytes: int = 0  # with `drop`, how much of the reply to read first
+
+    @property
+    def content(self) -> bytes:
+        text = self.body.text if isinstance(self.body, RecordedBody) else json.dumps(self.body, separators=(",", ":"))
+        return text.encode()
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.drop or self.drop_after_s is not None
 
     def changed(self, **fields: Any) -> "Request":
         """A copy with these fields of the body added or replaced."""
-        return replace(self, body=self.body | fields)
+        return replace(self, body=self.body | fields) if fields else self
+
+    def without(self, *names: str) -> "Request":
+        """A copy with these fields of the body left out."""
+        if self.body.keys().isdisjoint(names):
+            return self
+        return replace(self, body={name: value for name, value in self.body.items() if name not in names})
 
     def labelled(self, **labels: Any) -> "Request":
         """A copy with these fields of the label replaced."""
         return replace(self, label=replace(self.label, **labels))
+
+
+def reply_limit(request: Request) -> int | None:
+    return next((limit for name in REPLY_LIMITS if type(limit := request.body.get(name)) is int and limit > 0), None)
+
+
+def request_key(request: Request) -> str:
+    """Equal for requests that the auditor will pair."""
+    return json.dumps([request.path, {name: request.body[name] for name in sorted(request.body.keys() - NEUTRAL)}])
 
 
 @dataclass(eq=False)
@@ -53,6 +88,7 @@ class Answer:
     reply: Reply = field(default_factory=Reply)
     failure: str | None = None
     dropped: bool = False
+    hung: bool = False  # the server was silent for so long that the client gave up
 
     @property
     def complete(self) -> bool:

@@ -1,42 +1,37 @@
-"""Sends candidates, and sees that each of them gets a cold reference before the time is up."""
+"""The one planner: it sends what a verdict on some candidates needs, before the time is up.
 
-import json
+Each candidate gets a cold reference, and `Calibration` adds what measures the engine's noise. At the end the planner
+has the auditor judge the traffic so far, and sends whatever `REMEDIES` has for the evidence that is still short.
+"""
+
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-import httpx
-
-from receipt.auditors import BUSY, NEUTRAL
+from receipt.auditors import BUSY
 from receipt.send.budget import TimeBudget
 from receipt.send.calibration import Calibration
 from receipt.send.client import Client
 from receipt.send.controls import Controls
-from receipt.send.edits import as_completion, reply_limit
+from receipt.send.edits import as_completion
 from receipt.send.factory import REPLY_TOKENS, PromptFactory
 from receipt.send.features import USUAL_CONTEXT, Cold, ServerFeatures
-from receipt.send.operations import Answer, Request
+from receipt.send.in_memory import InMemoryRun
+from receipt.send.operations import Answer, Request, reply_limit, request_key
+from receipt.send.remedies import REMEDIES
 from receipt.send.settings import Settings
 from receipt.send.target import SendError
 
 MARGIN = 1.25  # on predicted times
-PATIENCE, LEAST_PATIENCE_S = 10, 20.0  # a request that takes this many times its prediction, and this long, has hung
-MOST_UNREACHED = 4  # requests in a row that found no server
+KEPT_FOR_FINISH = 0.06  # of the whole time
+MOST_AUDITS = 3
+MOST_REFUSED = 8  # references in a row that the server refused, although it had answered their candidates
 MOST_REFERENCES = 1000  # that are kept in memory
 TOO_LONG = (400, 413)
 
 
 class OutOfTime(Exception):
     """These requests and their references would not be done in time."""
-
-
-class ServerGone(SendError):
-    """The server answered at first, and has stopped."""
-
-
-def request_key(request: Request) -> str:
-    """Equal for requests that the auditor will pair."""
-    return json.dumps([request.path, {name: request.body[name] for name in sorted(request.body.keys() - NEUTRAL)}])
 
 
 class Candidate(NamedTuple):
@@ -53,6 +48,7 @@ class Planner:
         self._controls = Controls(client)
         self.scale = Calibration(self._controls, factory, budget, features.noisy)
         self.workload = ""
+        self.mode: str | None = None  # if set, every candidate is labelled with it
         # A log's lines can be matched with requests only if they came one at a time.
         self.most_in_flight = settings.most_in_flight if features.has_counts else 1
         self.context = features.stated.context or max(USUAL_CONTEXT, 2 * features.shortest)
@@ -61,7 +57,8 @@ class Planner:
         self._references: dict[str, Answer] = {}
         self._owed: dict[str, list[Candidate]] = {}  # those that have no reference yet
         self._found: set[str] = set()  # planted facts that the model has repeated
-        self._unreached = 0
+        self._refused: set[Answer] = set()
+        self._kept_share = KEPT_FOR_FINISH
 
     def cost_s(self, request: Request) -> float:
         return self._budget.cost_s(self._factory.tokens_in(request), reply_limit(request) or REPLY_TOKENS)
@@ -94,6 +91,53 @@ class Planner:
                 answers.append(answer)
         return answers
 
+    def adopt(self, answers: Sequence[Answer]) -> None:
+        """Take on candidates that were sent without the planner, so that `settle` sends what they need."""
+        for answer, in_flight in _with_overlap(answers).items():
+            self._budget.learn(answer)
+            if self._client.is_reference:  # The server's cache is off, so each reply is its own reference.
+                self._references[request_key(answer.request)] = answer
+                self.scale.add_reference(answer)
+            self._note(Candidate(answer.request, answer, in_flight), compared=True)
+
+    def send_new_prompts(self, number: int, tokens: int) -> None:
+        """That many prompts of about this length, each sent so that it hits."""
+        for _ in range(number):
+            request = self._factory.request(self._factory.story(max(tokens, self._features.shortest)))
+            self.first(request)
+            self.send(request)
+        self.settle()
+
+    def finish(self) -> None:
+        """Settle, and then send what the auditor still finds short. That needs a target with an InMemoryRun."""
+        self.settle()
+        memory, self._kept_share = self._client.target.transport, 0.0
+        if not isinstance(memory, InMemoryRun) or self._client.is_reference:
+            return
+        with suppress(OutOfTime):
+            for _ in range(MOST_AUDITS):
+                if not self._remedy(memory):
+                    break
+        self.settle()
+
+    def reference_of(self, exchange: int) -> Answer | None:
+        """For a remedy: the reference of the request that has this number in the auditor's finding."""
+        target = self._client.target
+        assert isinstance(target.transport, InMemoryRun)
+        return self._references.get(request_key(target.transport.request_of(exchange, target.base_path)))
+
+    def _remedy(self, memory: InMemoryRun) -> bool:
+        """Returns whether anything was sent."""
+        audit, sent = memory.audit(), self._client.sent
+        tried = set()
+        for finding in audit.findings:
+            remedy = REMEDIES.get(finding.rule) or REMEDIES.get(finding.check)
+            if audit.case and finding.level == "inconclusive" and remedy and remedy not in tried:
+                tried.add(remedy)
+                self.workload = "top-up"
+                remedy(self, finding, audit.case)
+        return self._client.sent > sent
+
     def flush(self) -> None:
         with suppress(SendError):  # the recording holds the refusal, and the auditor warns of it
             self._client.target.flush()
@@ -105,6 +149,8 @@ class Planner:
             reference = self._reference(candidates[-1].request)
             for candidate in candidates:
                 self._count(candidate, reference)
+            if candidates[-1].answer.complete:
+                self._require_references(reference)
         if self._features.cold is not Cold.FIRST_SIGHT:
             self.scale.top_up()
         for key in list(self._references)[:-MOST_REFERENCES]:  # a request that comes back after this gets another
@@ -115,6 +161,8 @@ class Planner:
         # auditor then looks for that text in every other reply. With no references, the model must have found it once.
         states_it = self._features.cold is Cold.FIRST_SIGHT and request.label.expect in self._found
         request = request.labelled(workload=self.workload, expect=request.label.expect if states_it else "")
+        if self.mode is not None:
+            request = request.labelled(mode=self.mode)
         return as_completion(request) if self._features.bare_prompts else request
 
     def _require_time(self, requests: Sequence[Request], compared: bool = True) -> None:
@@ -125,9 +173,16 @@ class Planner:
         longest = max(map(self._factory.tokens_in, [*requests, *unreferenced]))
         later_s = sum(map(self.cost_s, unreferenced)) + self.scale.owed_s(longest, len(requests))
         # Until one hit has been compared there is nothing to lose, and the prediction may be too gloomy.
-        if self.compared_hits and MARGIN * (sending_s + later_s) > self._budget.left_s:
+        kept_s = self._kept_share * self._budget.elapsed_s
+        if self.compared_hits and MARGIN * (sending_s + later_s) + kept_s > self._budget.left_s:
             raise OutOfTime
-        self._client.target.http.timeout = httpx.Timeout(LEAST_PATIENCE_S + PATIENCE * (sending_s + later_s))
+
+    def _require_references(self, reference: Answer) -> None:
+        """Stop once it is plain that this server answers a request, but not when it must be cold."""
+        self._refused = set() if reference.complete else self._refused | {reference}
+        if len(self._refused) >= MOST_REFUSED:
+            cause = reference.failure or "the reply never ended"
+            raise SendError(f"The server refused {MOST_REFUSED} cold references in a row: {cause}", "See its log.")
 
     def _reference(self, request: Request) -> Answer:
         reference = self._references[request_key(request)] = self._controls.reference(request)
@@ -142,10 +197,12 @@ class Planner:
         key = request_key(request)
         if request.label.expect in answer.text:
             self._found.add(request.label.expect)
-        if request.drop or request.drop_after_s is not None:
+        if request.is_dropped:
             return
         if key in self._references:
             self._count(candidate, self._references[key])
+            if answer.complete:
+                self._require_references(self._references[key])
         elif self._features.cold is Cold.FIRST_SIGHT and answer.complete and answer.cached_tokens == 0:
             self._references[key] = answer
         elif self._features.cold is Cold.FIRST_SIGHT or not compared:
@@ -154,14 +211,25 @@ class Planner:
             self._owed.setdefault(key, []).append(candidate)
 
     def _count(self, candidate: Candidate, reference: Answer) -> None:
+        if not reference.complete:
+            self.uncompared_hits += candidate.answer.hit
+            return
         self.compared_hits += candidate.answer.hit or not self._features.has_counts  # the auditor will know better
         self.scale.add_comparison(candidate.answer, reference, candidate.in_flight)
 
     def _watch(self, answer: Answer) -> None:
-        """Learn the context from a refusal, and stop if the server has gone."""
+        """Learn the context from a refusal."""
         tokens = self._factory.tokens_in(answer.request)
         if answer.status in TOO_LONG and tokens > 2 * self._features.shortest and not self._features.stated.context:
             self.context = min(self.context, tokens * 3 // 4)
-        self._unreached = self._unreached + 1 if answer.failure and answer.status is None else 0
-        if self._unreached >= MOST_UNREACHED and not self._client.target.is_up():
-            raise ServerGone(f"The server stopped answering: {answer.failure}", "See its log.")
+
+
+def _with_overlap(answers: Sequence[Answer]) -> dict[Answer, int]:
+    """Each answer with the most that were in flight at once while it was."""
+    found: dict[Answer, int] = {}
+    flying: list[Answer] = []
+    for answer in sorted(answers, key=lambda answer: answer.start_s):
+        flying = [other for other in flying if other.start_s + other.wall_s > answer.start_s] + [answer]
+        for other in flying:
+            found[other] = max(found.get(other, 1), len(flying))
+    return found

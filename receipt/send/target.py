@@ -1,4 +1,4 @@
-"""The server that is being probed or replayed to: what it is, and how to make it answer cold."""
+"""The server that is being sent to: what it is, and how to make it answer cold."""
 
 import re
 import secrets
@@ -14,6 +14,8 @@ from receipt.schemas.engines import recognise
 from receipt.schemas.errors import ReceiptError
 
 FLUSH_TRIES, FLUSH_WAIT_S = 10, 0.5
+NO_TIMEOUT_S = 1e6  # for a job that has a deadline of its own
+SIDE_TIMEOUT_S = 120  # for whatever isn't a generation
 NOT_OFFERED = (403, 404, 405, 501)
 
 
@@ -21,6 +23,10 @@ class SendError(ReceiptError):
     """Nothing useful can be sent to the server."""
 
     exit_code = 1
+
+
+class ServerLost(SendError):
+    """The server has died, is stuck, or turns every request away."""
 
 
 class Target:
@@ -31,7 +37,11 @@ class Target:
         model: str | None,
         timeout_s: float,
         transport: httpx.BaseTransport | None = None,
+        may_flush: bool = True,
     ) -> None:
+        """`timeout_s` is the longest wait for any bytes of a generation."""
+        self.timeout_s, self.transport, self.may_flush = timeout_s, transport, may_flush
+        self._can_flush = may_flush
         parse_url(url)
         if api_key and not re.fullmatch(r"[!-~]+", api_key):
             raise ReceiptError("The API key holds a space or a character that no header can.", "Export it again.")
@@ -42,10 +52,11 @@ class Target:
         self.http = httpx.Client(
             base_url=api_root(url),
             headers={"User-Agent": PROBE_AGENT} | credentials,
-            timeout=timeout_s,
+            timeout=min(timeout_s, SIDE_TIMEOUT_S),
             transport=transport,
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         )
+        self.base_path = self.http.base_url.path.rstrip("/")
         try:
             listing = self.http.get("/v1/models")
         except httpx.HTTPError as error:
@@ -63,14 +74,6 @@ class Target:
         # mlx-lm lists every model that was ever downloaded. Asking for the first would load it in place of the model
         # that the server was started with.
         self.may_list_downloads = not model and listing.is_success and "owned_by" not in listing.text
-        self._can_flush = True
-
-    def is_up(self) -> bool:
-        try:
-            self.http.get("/v1/models")
-        except httpx.HTTPError:
-            return False
-        return True
 
     def post_json(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         """The JSON object that the route answers with, or an empty one if there is no such route."""
@@ -105,13 +108,18 @@ class Target:
             time.sleep(FLUSH_WAIT_S)
         raise SendError(f"The server won't flush: {reply.status_code} {reply.text[:200]}", "Is someone else using it?")
 
+    @property
+    def has_whole_flush(self) -> bool:
+        """Whether there is a flush that empties all of the cache, and it may be used."""
+        return bool(self._can_flush and self.engine.flush and self.engine.flush.whole)
+
     def can_be_cold(self, path: str) -> bool:
         """Whether the engine has a switch, a salt or a flush for requests on this route."""
-        return bool(self.cold_switch(path) or (self.engine.flush and self.engine.flush.whole))
+        return bool(self.cold_switch(path)) or self.has_whole_flush
 
     def cold_switch(self, path: str) -> dict[str, Any]:
         """Request fields that keep one request from the cache; empty if the engine has none."""
         engine = self.engine
-        if path.endswith(tuple(engine.cold_request_ignored_on)):
+        if path.partition("?")[0].endswith(tuple(engine.cold_request_ignored_on)):
             return {}
         return engine.cold_request or ({engine.salt_field: secrets.token_hex(8)} if engine.salt_field else {})

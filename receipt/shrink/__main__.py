@@ -11,9 +11,9 @@ from receipt.schemas.engines import Flush
 from receipt.schemas.errors import ReceiptError
 from receipt.send.in_memory import InMemoryRun
 from receipt.send.operations import Label, Request
+from receipt.send.steps import Step
 from receipt.send.target import Target
 from receipt.shrink.shrinking import Shrunk
-from receipt.shrink.steps import Step
 from receipt.shrink.trial import Failure, Trials
 
 TIMEOUT_S = 600

@@ -158,9 +158,11 @@ class Round:
         sent: list[Future[Reply]] = []
         with ThreadPoolExecutor(len(steps)) as pool:
             for step in steps:
-                for earlier in step["waits_for"]:
-                    sent[earlier].result()
-                time.sleep(step["delay_s"])
+                for earlier, future in zip(steps, sent):  # noqa: B905
+                    if earlier["end_s"] <= step["start_s"]:
+                        future.result()
+                if not all(future.done() for future in sent):
+                    time.sleep(step["delay_s"])
                 sent.append(pool.submit(self.perform, step))
         return [future.result() for future in sent]
 

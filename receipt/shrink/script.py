@@ -7,10 +7,9 @@ from typing import Any
 from receipt.auditors import FLOOR_NATS
 from receipt.schemas.engines import Engine
 from receipt.send.operations import Answer
+from receipt.send.steps import Step
 from receipt.shrink import reproducer
 from receipt.shrink.shrinking import Shrunk
-from receipt.shrink.steps import Step
-from receipt.shrink.trial import delays_s, waits_for
 
 LEAST_ROUNDS = 12
 ROUNDS_FOR_CLAIMS = 100  # A claim often fails only once the cache is full, and a fresh server's is empty.
@@ -44,7 +43,7 @@ def _describe(step: Step, answer: Answer | None, shrunk: Shrunk, can_be_cold: bo
 def write_script(path: Path, shrunk: Shrunk, engine: Engine, model: str) -> None:
     flush = engine.flush if engine.flush and engine.flush.whole else None
     can_be_cold = bool(engine.cold_request or engine.salt_field or flush)
-    timing = zip(shrunk.steps, shrunk.answers, waits_for(shrunk.steps), delays_s(shrunk.steps), strict=True)
+    timing = zip(shrunk.steps, shrunk.answers, strict=True)
     case = {
         "checks": shrunk.failure.checks,
         "rounds": ROUNDS_FOR_CLAIMS if "claims" in shrunk.failure.checks else max(LEAST_ROUNDS, 2 * shrunk.rounds),
@@ -56,8 +55,13 @@ def write_script(path: Path, shrunk: Shrunk, engine: Engine, model: str) -> None
         "largest_healthy_distance": max(FLOOR_NATS, SINGLE_REPLY_RATIO * (shrunk.usual_distance or 0)),
         "planted": sorted({s.request.label.expect for s in shrunk.steps if s.request and s.request.label.expect}),
         "steps": [
-            {"waits_for": earlier, "delay_s": round(delay_s, 4), **_describe(step, answer, shrunk, can_be_cold)}
-            for step, answer, earlier, delay_s in timing
+            {
+                "start_s": step.start_s,
+                "end_s": step.end_s,
+                "delay_s": step.delay_s,
+                **_describe(step, answer, shrunk, can_be_cold),
+            }
+            for step, answer in timing
         ],
     }
     # The requests may be a stranger's. With no quote and nothing but ASCII in it, their text can't leave the string.

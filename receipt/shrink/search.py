@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from receipt.send.edits import reply_limit, with_reply_limit
-from receipt.shrink.steps import Step
+from receipt.send.edits import with_reply_limit
+from receipt.send.operations import reply_limit
+from receipt.send.steps import Step
 
 SHORTEST_CUT_WORDS = 6
 KEPT_WORDS = 4  # at each end of a text: its opening tells prompts apart, and its end is the question

@@ -18,10 +18,11 @@ from receipt.send.features import Cold, FeatureFinder, NoVerdict
 from receipt.send.in_memory import InMemoryRun
 from receipt.send.operations import Answer
 from receipt.send.settings import Settings
+from receipt.send.steps import Step, StepReader
 from receipt.send.target import Target
 from receipt.send.variants import TOP_LOGPROBS
+from receipt.shrink.guesses import first_guesses, for_trials, overlap
 from receipt.shrink.search import fewer_references, fewer_requests, fewer_steps, one_at_a_time, shorter_steps
-from receipt.shrink.steps import Step, first_guesses, overlap, read_steps
 from receipt.shrink.trial import Failure, Trials, is_exact
 
 NOT_IN_TRAFFIC = ("run", "pins", "observations")
@@ -193,9 +194,9 @@ class Shrinker:
                 generation = by_id[generation.history.prefix_from]
                 relatives.add(generation.id)
         for server in dict.fromkeys(generation.server for generation in warm):
-            steps = read_steps(case.run, server, self._target.http.base_url.path.rstrip("/"))
-            if self._settings.model:
-                steps = [replace(s, request=s.request and s.request.changed(model=self._settings.model)) for s in steps]
+            reader = StepReader(case.run, self._target, self._settings.model, self._settings.may_flush)
+            served = [g for g in case.run.on_server[server] if g.labels.role != "negative_control"]
+            steps = [for_trials(step) for step in reader.steps(served)]
             yield from first_guesses(steps, culprits, relatives)
 
     def _reproduce(self, guesses: list[list[Step]]) -> list[Step] | None:

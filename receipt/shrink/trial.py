@@ -2,26 +2,20 @@
 
 import secrets
 import statistics
-import time
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from receipt.auditors import FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS
 from receipt.schemas.engines import Engine
 from receipt.send.client import Client
 from receipt.send.controls import Controls
-from receipt.send.edits import reply_limit
 from receipt.send.factory import PromptFactory
 from receipt.send.in_memory import InMemoryRun
-from receipt.send.operations import CHAT, Answer
-from receipt.send.target import SendError, Target
+from receipt.send.operations import CHAT, Answer, reply_limit
+from receipt.send.player import Player
+from receipt.send.steps import Step
+from receipt.send.target import Target
 from receipt.shrink.reproducer import Reply, for_round
-from receipt.shrink.steps import Step
 
-MOST_AT_ONCE = 256
 CONTROL_PROMPT_TOKENS = 96
 
 
@@ -37,20 +31,6 @@ class Failure:
         """The salt that keeps rounds apart, or None if each round must give its prompts a new first word instead."""
         # A claim may look for a prompt that was sent before, and must not find it in the round before.
         return None if "claims" in self.checks else engine.salt_field
-
-
-def waits_for(steps: list[Step]) -> Iterator[list[int]]:
-    """For each step, the places of the earlier ones that must end before it starts and that nobody waited for yet."""
-    running: list[int] = []
-    for place, step in enumerate(steps):
-        ended = [earlier for earlier in running if steps[earlier].end_s <= step.start_s]
-        running = [earlier for earlier in running if earlier not in ended] + [place]
-        yield ended
-
-
-def delays_s(steps: list[Step]) -> list[float]:
-    """A step's delay counts only while the step before it is still running."""
-    return [0.0, *(step.delay_s if before.end_s > step.start_s else 0.0 for before, step in pairwise(steps))]
 
 
 def _distance(reference: Answer, control: Answer) -> float | None:
@@ -107,23 +87,9 @@ class Trials:
         return None
 
     def _round(self, steps: list[Step]) -> list[Answer | None]:
-        mark = secrets.token_hex(6)
-        sent: list[Future[Answer | None]] = []
-        with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
-            for step, earlier, delay_s in zip(steps, waits_for(steps), delays_s(steps), strict=False):
-                for place in earlier:
-                    sent[place].result()
-                time.sleep(delay_s)
-                sent.append(pool.submit(self._perform, step, mark))
-        return [future.result() for future in sent]
-
-    def _perform(self, step: Step, mark: str) -> Answer | None:
-        if not step.request:
-            with suppress(SendError):
-                self._target.flush()
-            return None
-        body = for_round(step.request.body, mark, self._failure.round_salt(self._target.engine))
-        request = replace(step.request, body=body)
-        if step.cold and self._target.can_be_cold(request.path):
-            return self._controls.reference(request)
-        return self.client.send(request)
+        mark, salt = secrets.token_hex(6), self._failure.round_salt(self._target.engine)
+        marked = []
+        for step in steps:
+            request = step.request and replace(step.request, body=for_round(step.request.body, mark, salt))
+            marked.append(replace(step, request=request))
+        return [answer for _, answer in Player(self.client).play(marked)]

@@ -12,7 +12,7 @@ from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
 from receipt.send.features import NoVerdict
 from receipt.send.in_memory import InMemoryRun
-from receipt.send.planner import request_key
+from receipt.send.operations import request_key
 from receipt.send.settings import Settings
 from receipt.send.target import Target
 from receipt.send.variants import TOP_LOGPROBS

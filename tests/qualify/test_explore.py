@@ -15,8 +15,9 @@ from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
 from receipt.send.factory import Kind, PromptFactory
 from receipt.send.features import Cold, FeatureFinder, NoVerdict
-from receipt.send.recorded import starting_requests
+from receipt.send.own_traffic import answered_requests, greedy_requests
 from receipt.send.settings import Settings
+from receipt.send.steps import StepReader
 from tests.drafts import Draft, found
 from tests.qualify.rehearsed import PROMISES, Qualified, faulty
 from tests.simulated import FAULTS, Simulator
@@ -89,11 +90,12 @@ def test_it_stops_at_once_where_no_verdict_is_possible(options, advice):
 
 
 @pytest.mark.slow
-def test_it_starts_from_recorded_requests(tmp_path):
+def test_it_starts_from_recorded_requests():
     draft, prompt = Draft(), "Our own traffic asks about the harbour and its boats. " * 6
     draft.ask(prompt=prompt, fields={"temperature": 0.8, "max_tokens": 5000})
     draft.ask(prompt="The key is REDACTED_SECRET_1, " * 20)
-    recorded = starting_requests(draft.write(tmp_path / "own"), "")
+    own = draft.audit().case.run
+    recorded = greedy_requests(StepReader(own, Simulator().target()), answered_requests(own))
     assert [(request.body["temperature"], request.body["max_tokens"]) for request in recorded] == [(0, 64)]
     run = Qualified(*SMALL, recorded=recorded)
     ours = [answer for answer in run.client.answers if prompt in json.dumps(answer.request.body)]

@@ -10,12 +10,12 @@ import pytest
 
 from receipt.send.operations import Label, Request
 from receipt.send.settings import Settings
+from receipt.send.steps import Step
+from receipt.shrink.guesses import overlap
 from receipt.shrink.reproducer import for_round
 from receipt.shrink.script import write_script
 from receipt.shrink.search import fewer_references, fewer_steps, one_at_a_time, shorter_steps
 from receipt.shrink.shrinking import NotReproduced, Shrinker
-from receipt.shrink.steps import Step, overlap
-from receipt.shrink.trial import waits_for
 from tests.drafts import PROMPT, Draft, whole
 from tests.qualify.rehearsed import Qualified, faulty, target_of
 
@@ -58,11 +58,6 @@ def test_texts_shrink_alike_in_every_request_and_keep_what_the_fault_needs():
     first, second = (step.request.body for step in left)
     assert ("word250" in first["prompt"], len(first["prompt"].split()) < 30, first["max_tokens"]) == (True, True, 8)
     assert second["prompt"] == f"{first['prompt']} more"
-
-
-def test_steps_that_overlapped_are_sent_together():
-    steps = [step(1, end_s=10), step(2, end_s=2.5), step(3, end_s=11), step(12)]
-    assert list(waits_for(steps)) == [[], [], [1], [0, 2]]
 
 
 def test_steps_in_turn_keep_the_order_in_which_they_ended():

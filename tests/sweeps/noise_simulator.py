@@ -1,9 +1,8 @@
 """Runs `probe --controls` against the simulator in this process, with no recorder."""
 
-from receipt.probes.workloads import PROBES, Plan
+from receipt.probes.workloads import CASES_WITH_CONTROLS, PROBES, Plan
 from receipt.send.client import Client
-from receipt.send.controlled_run import CASES_WITH_CONTROLS, send_controls
-from receipt.send.controls import Controls
+from receipt.send.controlled import ControlledRun
 from receipt.send.target import Target
 from tests.simulated import Simulator
 from tests.sweeps.tap import Tap, draft_of
@@ -14,8 +13,8 @@ def collect(seed, *options, name="dialog", tokens=128, reply_tokens=8):
     tap = Tap(Simulator("--noise", 1, "--noise-seed", seed, *options))
     client = Client(Target("http://127.0.0.1:1", None, None, 60, transport=tap), logprobs=True)
     client.streams = False  # Whole replies cost less to make, and hold the same.
-    Controls(client).prepare()
+    controlled = ControlledRun(client, seed)
     probe = PROBES[name]
     probe.run(Plan(name, client, seed, [tokens], reply_tokens, CASES_WITH_CONTROLS.get(name, probe.cases)))
-    send_controls(client, client.answers, seed, top_up=True)
+    controlled.complete(client.answers, top_up=True)
     return draft_of(tap.exchanges, "simulator")

@@ -7,7 +7,7 @@ from receipt.auditors.dialects.reply import Token
 from receipt.probes.workloads import PROBES, Plan
 from receipt.schemas.engines import UNKNOWN
 from receipt.send.client import Client
-from receipt.send.controlled_run import ENOUGH_PROMPTS, send_controls
+from receipt.send.controlled import ENOUGH_PROMPTS, ControlledRun
 from receipt.send.controls import Controls
 from receipt.send.operations import Label, Request
 from receipt.send.target import SendError
@@ -25,9 +25,9 @@ def request(path="/v1/chat/completions", **body):
 def probed(name, *options, top_up=True, **facts):
     client = Client(Simulator("--noise", 1, *options).target(), logprobs=True)
     client.target.engine = replace(client.target.engine, **facts)
-    Controls(client).prepare()
+    controlled = ControlledRun(client, 0)
     PROBES[name].run(Plan(name, client, 0, [128], 12, 1))
-    send_controls(client, client.answers, 0, top_up)
+    controlled.complete(client.answers, top_up)
     return client.answers
 
 

@@ -1,0 +1,75 @@
+"""Notices when a server has been silent for too long.
+
+A server is only slow for as long as some request makes progress, or its silence is within the patience: 20 seconds, or
+ten times what its own measured speed predicts for everything in flight if that is more.
+"""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from receipt.send.budget import ServerSpeed
+from receipt.send.operations import Request, reply_limit
+
+PATIENCE, LEAST_PATIENCE_S = 10, 20.0
+POLL_S = 0.2
+BYTES_IN_A_TOKEN = 3
+UNLIMITED_REPLY_TOKENS = 4096
+
+
+class Watchdog:
+    def __init__(self, give_up: Callable[[float], object]) -> None:
+        """`give_up` is called on a thread of the watchdog's, with the seconds that the silence lasted."""
+        self._give_up = give_up
+        self.speed = ServerSpeed()
+        self.heard_s = time.monotonic()
+        self._waiting: list[Request] = []
+        self._lock = threading.Lock()
+        self._watching = False
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._waiting)
+
+    def hear(self) -> None:
+        self.heard_s = time.monotonic()
+
+    @contextmanager
+    def watching(self, request: Request) -> Iterator[None]:
+        with self._lock:
+            if not self._waiting:
+                self.hear()
+            self._waiting.append(request)
+            if not self._watching:
+                self._watching = True
+                threading.Thread(target=self._watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._waiting.remove(request)
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(POLL_S)
+            with self._lock:
+                if not self._waiting:
+                    self._watching = False
+                    return
+                waiting, heard_s = list(self._waiting), self.heard_s
+            silent_s = time.monotonic() - heard_s
+            # A server that has yet to answer anything may still be loading its model.
+            if silent_s < LEAST_PATIENCE_S or not self.speed.is_known:
+                continue
+            if silent_s > PATIENCE * sum(map(self._cost_s, waiting)):
+                self.hear()
+                self._give_up(silent_s)
+
+    def _cost_s(self, request: Request) -> float:
+        """The longest that this request should go without a byte in reply."""
+        prompt_tokens = len(json.dumps(request.body)) / BYTES_IN_A_TOKEN
+        reply_tokens = 1 if request.body.get("stream") else reply_limit(request) or UNLIMITED_REPLY_TOKENS
+        # Without streams the speed of decoding may be unknown, and then the prefill's figure includes it.
+        return self.speed.prefill_s(prompt_tokens + reply_tokens) + self.speed.decode_s(reply_tokens)
