@@ -1,6 +1,6 @@
 """All that the recorder and the auditor share: JSON Schemas, limits, engine facts and the base error."""
 
-FORMAT = 2
+FORMAT = 3
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:receipt-toolkit:run"
 SIGNATURE_NAMESPACE = "receipt"

@@ -1,57 +1,67 @@
 """A request that works cold doesn't break or hang warm, and most requests are answered at all."""
 
-import signal
 from collections.abc import Iterator
-from enum import Enum
 from itertools import islice
+from typing import NamedTuple
 
 from receipt.auditors.bundle.patterns import compile_pattern
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, fail, inconclusive, warning
+from receipt.auditors.checks.outages import outages
+from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.judge.attempts import never_answered, unanswered
 from receipt.auditors.judge.pairing import Group
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import counted, sentence, shortened
 
-CRASHES = {128 + crash: crash.name for crash in (signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)}
+BROKEN = Rule("reply-broken", "fail", "A reply came back broken, although the same request has a good reference.")
+UNANSWERED = Rule("unanswered", "inconclusive", "Requests that the verdict needs got no reply that could be read.")
+INCOMPLETE = Rule("reply-incomplete", "warning", "A request didn't complete, or was refused after its engine stopped.")
+LOGGED_FAULT = Rule("logged-fault", "warning", "A server's log has a line by which its engine reports a fault.")
 
 
-class Trouble(Enum):
-    """What an incomplete reply means: the level of its finding, and what the message says of it."""
+class Trouble(NamedTuple):
+    """What an incomplete reply means."""
 
-    BROKEN = fail, "came back broken, although the same request has a good reference"
-    UNANSWERED = inconclusive, "got no answer in that mode, although the reference did. Wait longer, or retry"
-    UNPARSED = inconclusive, "can't be read, and so can't be compared with the reference"
-    OTHER = warning, "didn't complete, and so can't be compared or timed"
+    rule: Rule
+    what: str
+    advice: str = ""
+
+
+CAME_BROKEN = Trouble(BROKEN, "came back broken, although the same request has a good reference")
+NO_ANSWER = Trouble(UNANSWERED, "got no answer in that mode, although the reference did", "Wait longer, or retry.")
+UNREADABLE = Trouble(UNANSWERED, "can't be read, and so can't be compared with the reference")
+OTHER = Trouble(INCOMPLETE, "didn't complete, and so can't be compared or timed")
 
 
 def check(case: Case) -> Iterator[Reason]:
-    """Judge each request that got no complete reply, and warn of faults that only the engine's log or exit shows."""
-    troubles = {g: trouble for group in case.pairs.groups for g, trouble in _troubles(case, group)}
-    for trouble in Trouble:
-        if found := [generation for generation in troubles if troubles[generation] is trouble]:
-            (level, what), first = trouble.value, min(found, key=lambda generation: generation.id)
-            example = (
-                f"The outcome of exchange {first.id} is {first.answer.outcome}: {first.answer.problem.rstrip('.')}"
-            )
-            yield level(f"{sentence(named(found))} {what}. {example}.", found)
-    yield from _mostly_unanswered(case)
-    yield from _stopped_engines(case)
-    yield from _logged_faults(case)
+    """Judge each request that got no complete reply. One that an outage explains is not reported again."""
+    yield from outages(case)
+    explained = {number for outage in outages(case) for number in outage.exchanges}
+    troubles = [both for group in case.pairs.groups for both in _troubles(case, group) if both[0].id not in explained]
+    for trouble in (CAME_BROKEN, NO_ANSWER, UNREADABLE, OTHER):
+        if found := [generation for generation, its_own in troubles if its_own is trouble]:
+            first = min(found, key=lambda generation: generation.id)
+            example = f"The outcome of exchange {first.id} is {first.answer.outcome}: {first.answer.problem}"
+            cause = f"{sentence(named(found))} {trouble.what}. {example.rstrip('.')}."
+            yield trouble.rule.found(cause, trouble.advice, found)
+    if not any(outage.level == "fail" for outage in outages(case)):
+        yield from _mostly_unanswered(case)
+        yield from _stopped_engines(case)
+        yield from _logged_faults(case)
 
 
 def _troubles(case: Case, group: Group) -> Iterator[tuple[Generation, Trouble]]:
     lost, has_reference = set(unanswered(group, case.is_hit)), bool(group.good_references)
     for g in (member for member in group.members if not member.complete and not member.dropped):
         if not has_reference:
-            yield g, Trouble.OTHER
+            yield g, OTHER
         elif never_answered(case.run, g):
-            yield g, Trouble.UNANSWERED if g in lost else Trouble.OTHER
+            yield g, NO_ANSWER if g in lost else OTHER
         elif g.answer.outcome == "unparsed":
-            yield g, Trouble.UNPARSED
+            yield g, UNREADABLE
         else:  # a sampled reply may end at once by chance
-            yield g, Trouble.OTHER if g.answer.fingerprint and not group.comparable else Trouble.BROKEN
+            yield g, OTHER if g.answer.fingerprint and not group.comparable else CAME_BROKEN
 
 
 def _mostly_unanswered(case: Case) -> Iterator[Reason]:
@@ -63,26 +73,21 @@ def _mostly_unanswered(case: Case) -> Iterator[Reason]:
     failing = len({generation.asked.key for generation in case.unanswered} - keys)
     advice = "Find out why from the engine's log, and run the suite again."
     if lost > answered:
-        yield inconclusive(f"{lost:,} of {lost + answered:,} requests got no good reply. {advice}", case.unanswered)
+        yield UNANSWERED.found(f"{lost:,} of {lost + answered:,} requests got no good reply.", advice, case.unanswered)
     elif failing > len(keys):  # Repeats of one request that works must not outvote the requests that don't.
         cause = f"{failing:,} of {failing + len(keys):,} different requests never got a good reply."
-        yield inconclusive(f"{cause} {advice}", case.unanswered)
+        yield UNANSWERED.found(cause, advice, case.unanswered)
     elif case.policy.required and compared and compared < case.policy.compared_share * (compared + warm_lost):
         cause = f"Only {counted(compared, 'reply was', 'replies were')} compared, and {warm_lost:,} more requests"
-        yield inconclusive(f"{cause} got no good reply. {advice}", case.unanswered)
+        yield UNANSWERED.found(f"{cause} got no good reply.", advice, case.unanswered)
 
 
 def _stopped_engines(case: Case) -> Iterator[Reason]:
     for address, refusals in grouped(case.last_refusals, lambda event: event["address"]).items():
         cause = f"The engine at {address} had stopped by {refusals[0]['t_s']:,.1f} s into the run"
-        yield warning(
+        yield INCOMPLETE.found(
             f"{cause}, and the suite was refused {counted(len(refusals) + 1, 'connection')} after it stopped."
         )
-    judged = {generation.server for generation in case.run.judged}
-    for event in case.run.events["server_exit"]:
-        if event.get("exit_status") in CRASHES and event["server"] in judged:
-            cause = f"Server {event['server']} crashed with {CRASHES[event['exit_status']]}"
-            yield warning(f"{cause}, {event['t_s']:,.1f} s into the run. See its log.")
 
 
 def _logged_faults(case: Case) -> Iterator[Reason]:
@@ -92,4 +97,6 @@ def _logged_faults(case: Case) -> Iterator[Reason]:
             pattern = compile_pattern("|".join(server.engine.fault_lines))
             for name in server.process.logs:
                 for line in islice(case.run.logs.search(name, pattern), 1):
-                    yield warning(f"{name}, line {line.number}, reports a fault: {shortened(line.text, 120)}")
+                    yield LOGGED_FAULT.found(
+                        f"{name}, line {line.number}, reports a fault: {shortened(line.text, 120)}"
+                    )

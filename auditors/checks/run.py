@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
+from receipt.auditors.checks.outages import outages
 from receipt.auditors.checks.reasons import Reason, Rule
 
 UNFINISHED = Rule("run-unfinished", "inconclusive", "The run, or the one given with `--references`, did not finish.")
@@ -17,7 +18,8 @@ def check(case: Case) -> Iterator[Reason]:
         cause = f"The run was {suite.state}, so any part of it may be missing."
         yield UNFINISHED.found(cause, "Run it again to its end.")
         return
-    if suite.exit_status:
+    # A server that died or got stuck is the cause of the suite's failure, and has its own finding.
+    if suite.exit_status and not any(reason.level == "fail" for reason in outages(case)):
         yield SUITE_FAILED.found(f"The suite exited {suite.exit_status}.", "Its output is in logs/suite.*.log.")
     for step in case.run.steps:
         if not step.as_expected:

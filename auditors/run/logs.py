@@ -84,11 +84,15 @@ class Logs:
         if held:
             yield Piece(held, line, after_s, until_s)
 
-    def search(self, name: str, pattern: Any, check_time: Callable[[], None] = lambda: None) -> Iterator[Line]:
-        """Each match of a compiled pattern. Groups that are numbers become numbers."""
+    def search(
+        self, name: str, pattern: Any, check_time: Callable[[], None] = lambda: None, since_s: float = 0.0
+    ) -> Iterator[Line]:
+        """Each match of a compiled pattern that was written after a time. Groups that are numbers become numbers."""
         groups = dict(zip(group_names(pattern), sorted(pattern.groupindex.values()), strict=True))
         for piece in self.pieces(name):
             check_time()
+            if piece.until_s < since_s:
+                continue
             text = piece.text.replace(b"\r\n", b"\n")
             if not text.isascii():
                 text = text.decode(errors="replace").encode()

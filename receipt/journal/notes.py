@@ -216,10 +216,20 @@ class ServerExit(Note, type="server_exit"):
 
 @dataclass
 class ServerStatus(Note, type="server_status"):
-    """A server's exit status, which is known only when `receipt serve` started it."""
+    """The exit status of the process that listened, or of the command that `receipt serve` ran."""
 
     server: int
     exit_status: int | None
+    unasked: bool = False  # it had ended before `receipt serve` came to stop it
+
+
+@dataclass
+class WorkerExit(Note, type="worker_exit"):
+    """One of a server's children ended with a status other than 0."""
+
+    server: int
+    pid: int
+    exit_status: int
 
 
 @dataclass
@@ -241,6 +251,14 @@ class Sample(Note, type="sample"):
     accelerator_bytes: int | None
     rss_bytes: int | None = None
     swap_bytes: int | None = None
+
+
+@dataclass
+class Sensors(Note, type="sensors"):
+    """One reading of a machine's sensors: the values by device, and then by name."""
+
+    devices: dict[str, dict[str, float | None]]
+    node: str | None = None
 
 
 @dataclass

@@ -12,11 +12,12 @@ from receipt.journal.folder import LOG_MERGE_S, read_notes
 from receipt.journal.notes import Note
 from receipt.pins.hashing import digest, identity
 from receipt.redact.redactor import Redactor
+from receipt.schemas.deaths import CRASHES
 
 Record = dict[str, Any]
 Kind = TypeVar("Kind", bound=Note)
 # These notes become events as they are.
-EVENT_KINDS = (kinds.Mark, kinds.Scrape, kinds.Sample, kinds.Cleanup, kinds.HostCheck)
+EVENT_KINDS = (kinds.Mark, kinds.Scrape, kinds.Sample, kinds.Sensors, kinds.WorkerExit, kinds.Cleanup, kinds.HostCheck)
 
 
 class Notes:
@@ -139,11 +140,20 @@ def events(notes: Notes, servers: ServerList, pinned: list[Record], end_s: float
     for begin in notes[kinds.StepBegin]:
         end = ends.get(begin.log, {"t_s": end_s, "exit_status": None})
         yield {**begin.to_json(), **end, "type": "step", "start_s": begin.t_s}
-    statuses = {note["server"]: note["exit_status"] for note in servers.renumbered(notes[kinds.ServerStatus])}
+    endings: dict[int, Record] = defaultdict(lambda: {"exit_status": None})
+    for note in servers.renumbered(notes[kinds.ServerStatus]):
+        ending = endings[note["server"]]
+        ending |= details(note, "server") | {"exit_status": _telling(ending["exit_status"], note["exit_status"])}
     own = (pin for pin in reversed(pinned) if pin["kind"] == "executable" and "sha256" in pin and not pin.get("worker"))
     executables = {pin.get("server"): {"executable_sha256": pin["sha256"]} for pin in own}
     for server in servers.records:
         number = server["id"]
         yield {"type": "server_start", "t_s": server["start_s"], "server": number, **executables.get(number, {})}
         if server["end_s"] is not None:
-            yield {"type": "server_exit", "t_s": server["end_s"], "server": number, "exit_status": statuses.get(number)}
+            yield {"type": "server_exit", "t_s": server["end_s"], "server": number, **endings[number]}
+
+
+def _telling(*statuses: int | None) -> int | None:
+    """The listener's status and that of the command around it may differ, as `engine | tee log` hides a crash."""
+    known = [status for status in statuses if status is not None]
+    return max(known, key=lambda status: (status in CRASHES, status != 0), default=None)

@@ -139,8 +139,12 @@ class SuiteRequests:
     def serve_stopping(self, server: int) -> None:
         self._watcher.stopping(server)
 
-    def serve_end(self, server: int | None, own_ports: list[int], exit_status: int | None, **left: Any) -> None:
-        self._watcher.stopped(server, own_ports, exit_status)
+    def serve_end(
+        self, server: int | None, own_ports: list[int], exit_status: int | None, unasked: bool, **left: Any
+    ) -> None:
+        self._watcher.stopped(server, own_ports)
+        if server:
+            self._journal.note(notes.ServerStatus(server=server, exit_status=exit_status, unasked=unasked))
         self._journal.note(notes.Cleanup(server=server, **left))
 
     def _pin(self, files: list[str], step: str) -> None:

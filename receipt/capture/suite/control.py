@@ -1,5 +1,6 @@
 """How a command inside a suite talks to the recorder. It imports little, because it runs between timed requests."""
 
+import errno
 import json
 import os
 import socket
@@ -37,3 +38,9 @@ def ask(action: Action, **arguments: Any) -> dict[str, Any] | None:
             return answer
     except (OSError, ValueError):
         return None
+
+
+def is_gone() -> bool:
+    """Whether the recorder that started us has died. One that is only too busy to accept is not gone."""
+    with socket.socket(socket.AF_UNIX) as recorder:
+        return recorder.connect_ex(os.environ[VARIABLE]) == errno.ECONNREFUSED

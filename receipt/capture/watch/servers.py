@@ -9,6 +9,7 @@ from receipt.capture.addresses import Destination
 from receipt.capture.options import Options
 from receipt.capture.watch.bypass import Bypasses
 from receipt.capture.watch.container_output import ContainerExit, ContainerLogs
+from receipt.capture.watch.exits import Exits
 from receipt.capture.watch.finding import Found, Search
 from receipt.capture.watch.logs import LogFiles
 from receipt.capture.watch.scrapes import Scraper
@@ -72,6 +73,7 @@ class Servers:
         self._sink, self._options, self._hasher, self._logs, self._bypasses = sink, options, hasher, logs, bypasses
         self._sources = SourceFiles()
         self._container_logs = ContainerLogs(sink, options, logs)
+        self.exits = Exits(sink)
         self._latest: dict[str, Server] = {}
         self._looked_s: dict[str, float] = {}
         self.engines: dict[str, Destination] = {}
@@ -140,6 +142,7 @@ class Servers:
 
     def _identify(self, server: Server, found: Found) -> None:
         server.found, process = found, found.process
+        self.exits.watch(server.id, process.pid)
         server.in_container = is_in_container(process)
         server.outputs = system.outputs_of(process.pid)
         server.older_than_run = system.process_age_s(process.pid) > self._sink.now()
@@ -212,6 +215,7 @@ class Servers:
                 server.settled.add(pid)
             if pid != own and pid not in server.workers:
                 server.workers.add(pid)
+                self.exits.watch(server.id, pid, is_worker=True)
                 self._sink.note(notes.Secrets(process_secrets(with_readable_files(process), {}, (), process.cwd)))
                 self._sink.note(notes.ServerWorker(server=server.id, pid=pid, command=process.command))
                 self._logs.adopt(system.outputs_of(pid).files, server.id, server.older_than_run)
@@ -239,6 +243,7 @@ class Servers:
     def finish(self) -> None:
         """Say what could not be pinned, and stop the programs that follow containers."""
         self._container_logs.stop()
+        self.exits.finish({server.id for server in self.all if server.end_s is not None})
         for server in self.all:
             search = server.search
             if server.scraper.engine.calls_itself:

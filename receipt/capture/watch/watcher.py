@@ -13,7 +13,6 @@ from receipt.capture.watch.logs import LogFiles
 from receipt.capture.watch.samples import sample
 from receipt.capture.watch.scrapes import is_up
 from receipt.capture.watch.servers import Server, Servers
-from receipt.journal import notes
 from receipt.journal.folder import Journal
 from receipt.pins import system
 from receipt.pins.hashing import Hasher
@@ -96,6 +95,7 @@ class Watcher:
     def _check_servers(self) -> None:
         for server in self.servers.live:
             self._guarded(partial(self.servers.check, server))
+        self._guarded(self.servers.exits.collect)
 
     def _tick(self) -> None:
         now, due = self._journal.now(), self._due_s
@@ -159,13 +159,12 @@ class Watcher:
         self.boundary()
         self.servers.all[server - 1].stopping = True
 
-    def stopped(self, server: int | None, own_ports: list[int], exit_status: int | None) -> None:
+    def stopped(self, server: int | None, own_ports: list[int]) -> None:
         self.own_ports.update(own_ports)
         self._catch_up()
         with self._lock:
             if server:
                 self.servers.end(self.servers.all[server - 1])
-                self._journal.note(notes.ServerStatus(server=server, exit_status=exit_status))
             else:
                 self.servers.starting.clear()
             self._guarded(self._logs.poll)

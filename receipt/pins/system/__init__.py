@@ -4,6 +4,7 @@ No function here raises. What a system can't tell comes back empty, and `failure
 """
 
 from receipt.pins.system.basics import on_linux, output_of, read_text
+from receipt.pins.system.exits import ExitWatch
 from receipt.pins.system.failures import attempt, note_failures, optional
 from receipt.pins.system.mappings import Mapped, address_space_size, mapped_files
 from receipt.pins.system.outputs import Output, Outputs, file_age_s, outputs_of
@@ -30,6 +31,7 @@ from receipt.pins.system.sockets import (
 
 __all__ = [
     "Connection",
+    "ExitWatch",
     "Listener",
     "Mapped",
     "Output",

@@ -51,7 +51,7 @@ def test_more_lost_than_compared(reads, mode, policy, verdict):
     reads(draft.audit(policy + claim), verdict)
 
 
-def test_only_the_crash_of_a_judged_server_is_a_warning(reads):
+def test_only_the_crash_of_a_judged_server_counts(reads):
     draft = Draft().pair()
     draft.event("server_exit", server=1, exit_status=143)
     draft.server().event("server_exit", server=2, exit_status=139)

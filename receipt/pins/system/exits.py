@@ -1,0 +1,69 @@
+"""How a process that is not our child ended.
+
+Linux 6.15 and later keep the status for whoever holds the process's descriptor, and macOS sends it to a kqueue. Older
+Linux shows it only until the parent has collected it, so there it is often unknown.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import select
+import struct
+import sys
+from contextlib import suppress
+
+from receipt.pins.system.processes import START_TICKS, STATE, THREADS, stat_fields
+
+WAIT_STATUS = 49  # its place in /proc/PID/stat, counted as in `processes`
+# From linux/pidfd.h. The structure opens with a mask of what is asked for, and ends with the status.
+PIDFD_GET_INFO, PIDFD_INFO_EXIT, PIDFD_INFO = 0xC040FF0B, 1 << 3, struct.Struct("=Q52xi")
+NOTE_EXITSTATUS = 0x04000000  # from sys/event.h on macOS
+
+
+class ExitWatch:
+    """Make this while the process still runs."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._started = stat_fields(pid)[START_TICKS : START_TICKS + 1]
+        self._descriptor: int | None = None
+        with suppress(OSError, AttributeError):  # the process has gone, or the system is too old
+            if sys.platform == "darwin":
+                self._queue = select.kqueue()
+                wanted = select.KQ_NOTE_EXIT | NOTE_EXITSTATUS
+                self._queue.control([select.kevent(pid, select.KQ_FILTER_PROC, select.KQ_EV_ADD, wanted)], 0)
+                self._descriptor = os.dup(self._queue.fileno())
+            else:
+                self._descriptor = os.pidfd_open(pid)
+
+    def has_ended(self, wait_s: float = 0) -> bool:
+        if self._descriptor is None:
+            fields = stat_fields(self.pid)
+            return not fields or (fields[STATE] == "Z" and fields[THREADS] == "1")
+        waiting = select.poll()
+        waiting.register(self._descriptor, select.POLLIN)
+        return bool(waiting.poll(1000 * wait_s))
+
+    def finish(self) -> int | None:
+        """The status as a shell gives it, or None if the process still runs or the system doesn't tell."""
+        status = self._wait_status()
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        if status is None:
+            return None
+        return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+    def _wait_status(self) -> int | None:
+        fields = stat_fields(self.pid)
+        if len(fields) > WAIT_STATUS and fields[STATE] == "Z" and [fields[START_TICKS]] == self._started:
+            return int(fields[WAIT_STATUS])
+        if self._descriptor is None:
+            return None
+        with suppress(OSError):
+            if sys.platform == "darwin":
+                return next((event.data & 0xFFFF for event in self._queue.control(None, 1, 0)), None)
+            answer = fcntl.ioctl(self._descriptor, PIDFD_GET_INFO, PIDFD_INFO.pack(PIDFD_INFO_EXIT, 0))
+            mask, status = PIDFD_INFO.unpack(answer)
+            return int(status) if mask & PIDFD_INFO_EXIT else None
+        return None
