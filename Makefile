@@ -67,8 +67,8 @@ sweep-qualify: .venv/dev.installed
 	"$(BIN)/python" -m tests.sweeps.qualify_faults healthy --noise --first-seed 2000 --seeds 10 --requests 1500
 	"$(BIN)/python" -m tests.sweeps.qualify_faults healthy --noise --first-seed 2000 --seeds 2 --requests 5000
 
-sweep-speed: .venv/dev.installed llama-server model
-	mkdir -p out && "$(BIN)/python" -m tests.sweeps.speed out/speed-sweep
+sweep-speed: .venv/dev.installed llama-server tiny-models
+	mkdir -p out && "$(BIN)/python" -m tests.sweeps.speed out/speed-starts.jsonl
 
 fuzz: .venv/dev.installed .venv/fuzz.installed
 	"$(BIN)/python" -m tests.fuzz

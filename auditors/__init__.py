@@ -24,17 +24,19 @@ from receipt.auditors.dialects.request import NEUTRAL
 from receipt.auditors.dialects.streams import is_event_stream, json_lines, server_sent_events
 from receipt.auditors.dialects.tokens import Token
 from receipt.auditors.facts.conditions import Condition, Reach, conditions_reached
+from receipt.auditors.facts.first_token import FirstToken, first_token_times
 from receipt.auditors.facts.reuse import shared_openings
+from receipt.auditors.facts.timings import Timing
 from receipt.auditors.findings import EXIT_CODES, Finding
 from receipt.auditors.judge.agreement import Comparison, compare_pair
 from receipt.auditors.judge.distances import OPEN_LOGPROB, Distance, position_distance
 from receipt.auditors.judge.divergence import LOCATED, Divergence, locate
-from receipt.auditors.judge.first_token import Estimate, FirstToken, first_token_times
 from receipt.auditors.judge.gaps import gaps_between
 from receipt.auditors.judge.judgement import Pool
 from receipt.auditors.judge.noise import FLOOR_NATS, moved
-from receipt.auditors.judge.speed import Speed
-from receipt.auditors.judge.timings import Timing
+from receipt.auditors.judge.ratio import Ratio
+from receipt.auditors.judge.speed import Speed, Speeds, compare_runs, compare_speed
+from receipt.auditors.peers import LEAST_PEERS, Standing, Vote, judge_peers
 from receipt.auditors.result import Audit
 from receipt.auditors.run.cold_requests import Kind
 from receipt.auditors.run.counters import series

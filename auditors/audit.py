@@ -26,7 +26,7 @@ from receipt.auditors.judge.baseline import Side, match
 from receipt.auditors.judge.divergence import LOCATED, locate_divergences, locate_pairs
 from receipt.auditors.judge.gaps import measure_gaps
 from receipt.auditors.judge.pairing import pair
-from receipt.auditors.judge.speed import compare_speeds
+from receipt.auditors.judge.speed import compare_runs
 from receipt.auditors.result import Audit, Signer
 from receipt.auditors.run.inferred_modes import with_inferred_modes
 from receipt.auditors.run.reading import read_run
@@ -128,7 +128,8 @@ def _against_baseline(case: Case, baseline: Baseline | None) -> Case:
     differing = [found.comparison.sides for found in matches.compared if found.comparison.differs_in]
     divergences = locate_pairs(differing[:LOCATED] if policy.tolerance is None else differing, [other.run, case.run])
     agreements, noise = grade_matches(case, other, matches, divergences)
-    against = Against(baseline, matches, divergences, agreements, noise, compare_speeds(matches, policy))
+    speeds = compare_runs(case.run, other.run, policy.hit_share)
+    against = Against(baseline, matches, divergences, agreements, noise, speeds)
     grades, own_noise = inherit(case, other, matches, agreements)
     return replace(case, grades=grades, noise=own_noise, against=against)
 

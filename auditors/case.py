@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from receipt.auditors.bundle.manifest import Record
 from receipt.auditors.bundle.policy import Policy
 from receipt.auditors.facts.reuse import Crossing, Stop, crossings, stops
+from receipt.auditors.facts.timings import Timing, Trial, find_trials, summarise
 from receipt.auditors.facts.totals import Total, totals
 from receipt.auditors.findings import Finding
 from receipt.auditors.judge.agreement import Comparison
@@ -17,11 +18,9 @@ from receipt.auditors.judge.attempts import last_refusals, unanswered
 from receipt.auditors.judge.baseline import Match, Matches
 from receipt.auditors.judge.divergence import Divergences
 from receipt.auditors.judge.gaps import Gap, Gaps, Measure
-from receipt.auditors.judge.inferred_timings import inferred_trials, timed_against
 from receipt.auditors.judge.judgement import Judgement
 from receipt.auditors.judge.pairing import Pairs
-from receipt.auditors.judge.speed import Speed, Speeds
-from receipt.auditors.judge.timings import Timing, Trial, find_trials, summarise
+from receipt.auditors.judge.speed import Speeds
 from receipt.auditors.run.cold_requests import Kind
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run, grouped
@@ -136,16 +135,6 @@ class Against:
         gaps = {reply: self.matches.gaps.get(reply.id) for reply in same if reply not in self.noise.distance_of}
         return {reply: max(found, key=lambda gap: gap.size) for reply, found in gaps.items() if found}
 
-    @property
-    def speeds(self) -> list[Speed]:
-        """Each workload that both sides ran."""
-        return self.workloads.shared
-
-    @property
-    def slowest(self) -> Speed | None:
-        """The workload with the largest ratio."""
-        return max((speed for speed in self.speeds if speed.ratio), key=lambda speed: speed.ratio or 0, default=None)
-
 
 @dataclass(frozen=True, eq=False)
 class Case:
@@ -249,13 +238,13 @@ class Case:
     @cached_property
     def trials(self) -> list[Trial]:
         """Each pass of each workload."""
-        return inferred_trials(self.run, self.pairs) if self.run.inferred else find_trials(self.run, self.pairs)
+        return find_trials(self.run, self.pairs)
 
     @cached_property
     def timings(self) -> list[Timing]:
         """The median time of each workload in each mode."""
-        named = self.policy.baseline
-        return summarise(self.trials, timed_against(self.run, named) if self.run.inferred else named)
+        gated = self.against.workloads.shared if self.against and self.against.baseline.is_mode else []
+        return summarise(self.run, self.trials, self.policy.baseline, gated)
 
     @cached_property
     def totals(self) -> list[Total]:

@@ -43,7 +43,9 @@ class Vote(NamedTuple):
         vote, against = cls(str(audit.case.run.bundle.files[EXCHANGES]), audit.findings), audit.case.against
         if not against:
             return vote
-        return vote._replace(compared=against.counts.compared, ratio=(against.slowest and against.slowest.ratio) or 1)
+        worst = against.workloads.worst()
+        ratio = worst.total.value if worst and worst.total and worst.change else 1.0
+        return vote._replace(compared=against.counts.compared, ratio=ratio)
 
     def has(self, check: str, *levels: str) -> bool:
         """Whether a check found something at one of these levels."""

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from receipt.auditors.bundle.policy import Policy
 from receipt.auditors.case import Against, Case, Counts, Grade
 from receipt.auditors.claims.bounds import Tested, tested_claims
 from receipt.auditors.findings import EXIT_CODES, WORST_FIRST, Finding, Verdict
@@ -84,10 +85,10 @@ class Audit:
             "policy": {"source": self.policy_source, "loosened": self.loosened},
             "references": case.outside.bundle.identity if case and case.outside else None,
             "questions": self.questions,
-            "baseline": _baseline_json(case.against, case.policy.max_slowdown) if case and case.against else None,
+            "baseline": _baseline_json(case.against, case.policy) if case and case.against else None,
             "engines": sorted({server.engine.name for server in case.run.serving}) if case else [],
             "claims": [asdict(claim) | {"tables": list(claim.tables)} for claim in self.claims],
-            "timings": [asdict(timing) for timing in case.timings] if case else [],
+            "timings": [timing.row() for timing in case.timings] if case else [],
             "reuse_stops": [stop._asdict() for stop in case.reuse_stops] if case else [],
             "not_run": self.not_run,
             "notes": self.notes,
@@ -98,19 +99,12 @@ def _finding_json(finding: Finding) -> dict[str, Any]:
     return asdict(finding) | {"message": finding.message, "exchanges": list(finding.exchanges)}
 
 
-def _baseline_json(against: Against, limit: float | None) -> dict[str, Any]:
-    speeds = []
-    for speed in against.speeds:
-        result = speed.result(limit) if limit else None
-        figures = {
-            name: getattr(speed, name) for name in ("workload", "mode", "trials", "interleaved", "ratio", "low", "high")
-        }
-        needed = speed.trials_needed(limit) if limit and result == "unknown" else None
-        speeds.append(figures | {"result": result, "trials_needed": needed})
+def _baseline_json(against: Against, policy: Policy) -> dict[str, Any]:
+    limit = against.workloads.limit(policy)
     return {
         "bundle": None if against.baseline.is_mode else against.baseline.case.run.bundle.identity,
         "modes": list(against.baseline.modes),
         "counts": against.counts._asdict(),
         "max_slowdown": limit,
-        "speeds": speeds,
+        "speeds": [speed.to_json(limit) for speed in against.workloads.shared],
     }

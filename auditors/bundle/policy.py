@@ -13,6 +13,7 @@ from receipt.schemas import limits
 from receipt.schemas.errors import ReceiptError
 from receipt.schemas.validation import field_names, violation
 
+USUAL_SLOWDOWN = 1.1  # the limit on one machine, where the policy sets no max_slowdown
 EVIDENCE = ("text", "tokens", "logprobs")
 BOUNDS = ("at_least", "at_most", "equals")
 Place = tuple[str | int, ...]
@@ -100,9 +101,9 @@ class Policy:
         if self.compared_share < other.compared_share:
             yield f"{self.compared_share:.0%} of hits must be compared, not {other.compared_share:.0%}"
         if other.max_slowdown is not None and self.max_slowdown is None:
-            yield "speed is not gated"
-        elif other.max_slowdown and self.max_slowdown and self.max_slowdown > other.max_slowdown:
-            yield f"a workload may take {self.max_slowdown:g} times as long, not {other.max_slowdown:g}"
+            yield "speed need not be proven"
+        elif self.max_slowdown and self.max_slowdown > (limit := other.max_slowdown or USUAL_SLOWDOWN):
+            yield f"a workload may take {self.max_slowdown:g} times as long, not {limit:g}"
         yield from (f"the claim {c.name!r} is dropped or changed" for c in other.claims if c not in self.claims)
         yield from (f"the pin {pin['name']!r} is dropped or changed" for pin in other.pins if pin not in self.pins)
 

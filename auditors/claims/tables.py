@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, fields, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from receipt.auditors.case import Case, Grade
-from receipt.auditors.judge.timings import Timing, cached_share
+from receipt.auditors.facts.timings import Timing, cached_share
 from receipt.auditors.run.counters import series
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.labels import Block
@@ -132,10 +132,10 @@ def trials(case: Case) -> Iterator[Row]:
         }
 
 
-@table(" ".join(field.name for field in fields(Timing)))
+@table(" ".join(name for name in Timing._fields if name != "speed"))
 def timings(case: Case) -> Iterator[Row]:
     """One row for each workload in each mode."""
-    return map(asdict, _as_claims_see_it(case).timings)
+    return map(Timing.row, _as_claims_see_it(case).timings)
 
 
 @table("server block mode time_s name labels value")

@@ -1,166 +1,283 @@
-"""How long each workload takes beside the baseline, as a ratio with an interval.
-
-Each trial is paired with one of the baseline's that did equal work. The ratio is the geometric mean over those pairs,
-and its interval is Student's t interval for the mean of their logarithms. docs/comparing.md gives the measured rates.
-"""
+"""Is it faster? One workload beside another's equal work: in total, in the tail, and to the first token."""
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import pairwise
-from statistics import fmean, stdev, variance
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
 
-from receipt.auditors.bundle.policy import Policy
-from receipt.auditors.judge.baseline import Matches, Side, is_repeat
-from receipt.auditors.judge.student import exceeded
-from receipt.auditors.judge.timings import LEAST_CHANGE, MOST_UNTIMED, Trial, sort_into_trials
-from receipt.auditors.run.run import grouped
+from receipt.auditors.bundle.policy import USUAL_SLOWDOWN, Policy
+from receipt.auditors.judge.ratio import LEAST_CHANGE, LEAST_SAMPLES, Ratio, Sample, ratio_of, take_turns
+from receipt.auditors.judge.work import Edge, Pair, equal_work
+from receipt.auditors.run.generation import Generation
+from receipt.auditors.run.run import Run, grouped
+from receipt.auditors.run.servers import same_weights
 
-ERROR_RATE = 0.05  # the chance that the interval of any workload at all misses its true ratio
-LEAST_TRIALS = 3
+UNLABELLED = "(each request)"
+TAIL = 20  # the tail is the slowest request of every so many
+LEAST_NOTICED_S = 0.01  # a shorter tail or wait for the first token counts as this long, because it is mostly jitter
 USUAL_TRIALS = 8  # what to ask for while there are too few trials to estimate their spread
-MOST_TRIALS = 10_000
-LEAST_EQUAL_SHARE = 0.5  # of each side's trials, that must have a partner with equal work
-EVIDENT_DRIFT = 1.3  # standard errors; trials that vary only by chance show this much about one time in ten
+MOST_MORE = 100  # times as much timing; beyond that, advice to run longer is of no use
+MACHINE = ("kernel", "machine", "cpu", "cores", "memory_bytes", "accelerators")
 
-Obstacle = Literal["failed trials", "unequal work"]
+Result = Literal["within", "slower", "unknown"]
 
 
 class Speed(NamedTuple):
-    """One workload of one mode beside the baseline. A ratio above 1 means that the candidate is slower."""
+    """One workload of one mode beside the same work elsewhere. A ratio that too few requests support is None."""
 
     workload: str
     mode: str | None
-    trials: int  # pairs of trials
-    ratio: float | None
-    spread: float | None  # the standard deviation of the pairs' logarithms; None with too few pairs
-    tail: float  # the chance on each side of the interval
+    trials: int  # of ours, with a request that was paired
     interleaved: bool  # the two sides took turns, so that a change in the machine's load reached both
-    obstacle: Obstacle | None = None  # why there is no ratio
-    drift: float = 0.0  # the share of the pairs' variance that is a slow change, which more trials don't average out
+    total: Ratio | None
+    tail: Ratio | None
+    first_token: Ratio | None
+    our_edge: Edge | None = None
+    their_edge: Edge | None = None
+    same_requests: bool = True
 
     @property
-    def low(self) -> float | None:
-        """The interval's lower end."""
-        return self._bound(-1)
+    def figures(self) -> dict[str, Ratio]:
+        """The ratios that have an interval, each under the words that name it."""
+        named = {"in total": self.total, "in the tail": self.tail, "to the first token": self.first_token}
+        return {name: ratio for name, ratio in named.items() if ratio and ratio.low is not None}
 
-    @property
-    def high(self) -> float | None:
-        """The interval's upper end."""
-        return self._bound(1)
-
-    def result(self, limit: float) -> Literal["within", "slower", "unknown"]:
-        """On which side of the limit the whole interval lies."""
-        if self.low is not None and self.low > limit:
+    def result(self, limit: float) -> Result:
+        """Slower if any figure surely is. Within if the total surely is, and no other figure looks slower."""
+        if not self.their_edge and any(ratio.surely_above(limit) for ratio in self.figures.values()):
             return "slower"
-        return "within" if self.high is not None and self.high <= limit else "unknown"
+        if self.our_edge or not self.figures or self.in_doubt(limit):
+            return "unknown"
+        return "within"
+
+    def in_doubt(self, limit: float) -> dict[str, Ratio]:
+        """The figures that stand in the way of a pass."""
+        doubted = {name: ratio for name, ratio in self.figures.items() if ratio is self.total or ratio.value > limit}
+        return {name: ratio for name, ratio in doubted.items() if not ratio.surely_within(limit)}
+
+    def more_needed(self, limit: float) -> float | None:
+        """About how many times as much timing would settle it. None if it is settled, or if more wouldn't."""
+        if self.result(limit) != "unknown" or self.our_edge or self.their_edge:
+            return None
+        if not self.figures:
+            return max(2.0, USUAL_TRIALS / self.trials)
+        needed = 1.0
+        for ratio in self.in_doubt(limit).values():
+            # The measured ratio is uncertain itself, so plan for no less than half of the room that the limit gives.
+            room = max(abs(math.log(limit / ratio.value)), math.log(limit) / 2) - LEAST_CHANGE
+            error = math.log((ratio.high or math.inf) / ratio.value) - LEAST_CHANGE
+            needed = max(needed, (error / room) ** 2 if room > 0 else math.inf)
+        return needed if needed <= MOST_MORE else None
 
     def trials_needed(self, limit: float) -> int | None:
-        """About how many trials on each side would settle it. None if more trials wouldn't."""
-        if self.ratio is None:
-            return None
-        if self.spread is None:
-            return USUAL_TRIALS
-        # The measured ratio is uncertain itself, so plan for no less than half of the room that the limit gives.
-        room = max(abs(math.log(limit / self.ratio)), math.log(limit) / 2)
-        trials = self.trials + 1
-        while self._half_width(trials) > room:
-            trials = math.ceil(1.1 * trials)
-            if trials > MOST_TRIALS:
-                return None
-        return trials
+        """The same as a number of trials on each side."""
+        more = self.more_needed(limit)
+        return max(self.trials + 1, math.ceil(self.trials * more)) if more else None
 
-    def _half_width(self, trials: int) -> float:
-        sampling = exceeded(self.tail, trials - 1) * (self.spread or 0) * math.sqrt(1 / trials + self.drift)
-        return sampling if self.interleaved else sampling + LEAST_CHANGE
-
-    def _bound(self, direction: int) -> float | None:
-        if self.ratio is None or self.spread is None:
+    @property
+    def change(self) -> Literal["faster", "slower", "no change", "too few trials"] | None:
+        """What the total shows. None if unequal work could explain it."""
+        if not self.total or not self._stands(self.total):
             return None
-        return self.ratio * math.exp(direction * min(50.0, self._half_width(self.trials)))
+        if not self.figures:
+            return "too few trials"
+        if self.total.surely_above(1):
+            return "slower"
+        return "faster" if self.total.surely_within(1) else "no change"
+
+    def _stands(self, ratio: Ratio) -> bool:
+        """Where one side had it easier, a ratio means something only if that side surely lost all the same."""
+        return (not self.our_edge or ratio.surely_above(1)) and (not self.their_edge or ratio.surely_within(1))
+
+    def words_for(self, ratio: Ratio | None) -> str:
+        """One figure in words, or why it means nothing."""
+        if ratio and self._stands(ratio):
+            return ratio.words
+        edge = f"it had {self.our_edge}" if self.our_edge else f"the other side had {self.their_edge}"
+        return f"not comparable, because {edge}"
+
+    @property
+    def words(self) -> str:
+        """The total, and any other figure that is surely slower than the total says."""
+        floor = self.total.low if self.total and self.change == "slower" else None
+        worse = []
+        for name, ratio in self.figures.items():
+            if ratio is not self.total and ratio.surely_above(floor or 1) and self._stands(ratio):
+                worse.append(f"{ratio.words} {name}")
+        if worse and self.change:
+            worse.append(f"{self.words_for(self.total)} in total")
+        said = "; ".join(worse) or self.words_for(self.total)
+        return said if self.same_requests or not self.change else f"{said}, on other prompts of the same size"
+
+    def to_json(self, limit: float | None) -> dict[str, Any]:
+        """An item of `speeds` in schemas/result.schema.json."""
+        return {
+            **{name: getattr(self, name) for name in ("workload", "mode", "trials", "interleaved", "words")},
+            **_ratio_json(self.total if self.change else None),
+            "tail": _ratio_json(self.tail),
+            "first_token": _ratio_json(self.first_token),
+            "result": self.result(limit) if limit else None,
+            "trials_needed": self.trials_needed(limit) if limit else None,
+        }
+
+
+def _ratio_json(ratio: Ratio | None) -> dict[str, float | None]:
+    return dict(zip(("ratio", "low", "high"), ratio or (None, None, None), strict=True))
+
+
+def compare_speed(
+    ours: Sequence[Generation],
+    theirs: Sequence[Generation],
+    hit_share: float | None = None,
+    workloads: int = 1,
+    one_clock: bool = True,
+) -> Speed:
+    """Time two lists of generations, each in order of time, as one of so many `workloads` that are tested together."""
+    work = equal_work(ours, theirs, hit_share)
+    totals = samples_of(_parts(work.pairs), _whole_time, one_clock)
+    twenties = [work.pairs[first : first + TAIL] for first in range(0, len(work.pairs) - TAIL + 1, TAIL)]
+    tails = samples_of(twenties, _longest_time, one_clock) if len(twenties) >= LEAST_SAMPLES else []
+    streams = [pair for pair in work.pairs if all(g.shows_prefill and g.answer.ttft_s is not None for g in pair)]
+    first_tokens = samples_of(_parts(streams), _time_to_first_token, one_clock)
+    return Speed(
+        workload=ours[0].labels.workload or UNLABELLED,
+        mode=ours[0].labels.mode,
+        trials=len(_trials(work.pairs)),
+        interleaved=take_turns(totals),
+        total=ratio_of(totals, workloads, work.slack),
+        tail=ratio_of(tails, workloads, work.slack),
+        first_token=ratio_of(first_tokens, workloads),
+        our_edge=work.our_edge,
+        their_edge=work.their_edge,
+        same_requests=work.same_requests,
+    )
+
+
+def _whole_time(generations: list[Generation]) -> float:
+    return sum(generation.wall_s or 0 for generation in generations)
+
+
+def _longest_time(generations: list[Generation]) -> float:
+    return max(LEAST_NOTICED_S, *(generation.wall_s or 0 for generation in generations))
+
+
+def _time_to_first_token(generations: list[Generation]) -> float:
+    return sum(max(LEAST_NOTICED_S, generation.answer.ttft_s or 0) for generation in generations)
+
+
+def samples_of(parts: list[list[Pair]], seconds: Callable[[list[Generation]], float], one_clock: bool) -> list[Sample]:
+    """One sample for each list of pairs, with the `seconds` of each side's generations."""
+    rounds = _rounds([part[0] for part in parts]) if one_clock else {}
+    samples = []
+    for part in parts:
+        ours, theirs = [pair.ours for pair in part], [pair.theirs for pair in part]
+        samples.append(Sample(seconds(ours), seconds(theirs), rounds.get(part[0], 0)))
+    return samples
+
+
+def trial_of(generation: Generation) -> tuple[int, int | str | None, int]:
+    """Equal for the requests of one pass of a workload. A request with no trial label is a trial by itself."""
+    labels = generation.labels
+    return labels.block, labels.trial, generation.id if labels.trial is None else 0
+
+
+def _trials(pairs: list[Pair]) -> list[list[Pair]]:
+    return list(grouped(pairs, lambda pair: trial_of(pair.ours)).values())
+
+
+def _parts(pairs: list[Pair]) -> list[list[Pair]]:
+    """Whole trials are alike, so they make the best samples. With too few of them, each request is one."""
+    trials = _trials(pairs)
+    return trials if len(trials) >= LEAST_SAMPLES else [[pair] for pair in pairs]
+
+
+def _rounds(pairs: list[Pair]) -> dict[Pair, int]:
+    """Number the pairs by the turns in which their two requests ran. A turn lasts until the other side is asked."""
+    ours = {pair.ours for pair in pairs}
+    in_time = sorted((generation for pair in pairs for generation in pair), key=lambda generation: generation.start_s)
+    turn_of = {}
+    for turn, (_, generations) in enumerate(groupby(in_time, lambda generation: generation in ours)):
+        turn_of.update(dict.fromkeys(generations, turn))
+    numbers: dict[tuple[int, int], int] = {}
+    return {pair: numbers.setdefault((turn_of[pair.ours], turn_of[pair.theirs]), len(numbers)) for pair in pairs}
 
 
 class Speeds(NamedTuple):
-    """Every workload that both sides ran, and the names of those that only one of them did."""
+    """Every workload that two runs share, and the names of those that only one of them has."""
 
     shared: list[Speed]
     only_ours: list[str]
     only_theirs: list[str]
+    same_machine: bool
+
+    def limit(self, policy: Policy) -> float | None:
+        """The ratio above which the run fails. Another machine may be slower, unless the policy says otherwise."""
+        return policy.max_slowdown or (USUAL_SLOWDOWN if self.same_machine else None)
+
+    def worst(self, limit: float | None = None) -> Speed | None:
+        """The workload to name first: one that is over the limit, or else the one with the largest total."""
+
+        def badness(speed: Speed) -> tuple[bool, bool, float]:
+            over = limit is not None and speed.result(limit) == "slower"
+            return over, bool(speed.change and speed.figures), speed.total.value if speed.total else 0
+
+        return max(self.shared, key=badness, default=None)
 
 
-def compare_speeds(matches: Matches, policy: Policy) -> Speeds:
-    """Time each workload of each mode beside the baseline. Trials on other weights are left out."""
-    other_weights = set(matches.other_weights)
-    ours = [trial for trial in _trials(matches.ours) if other_weights.isdisjoint(trial.generations)]
-    theirs = grouped(_trials(matches.theirs), lambda trial: trial.workload)
-    cells = grouped((trial for trial in ours if trial.workload in theirs), lambda trial: (trial.workload, trial.mode))
-    one_clock = matches.ours.run.bundle is matches.theirs.run.bundle
-    sides = [(trials, _counterparts(matches, trials, theirs[workload])) for (workload, _), trials in cells.items()]
-    shared = [speed_of(trials, others, policy, len(cells), one_clock) for trials, others in sides]
-    our_names = dict.fromkeys(trial.workload for trial in ours)
-    return Speeds(shared, [n for n in our_names if n not in theirs], [n for n in theirs if n not in our_names])
+def compare_runs(ours: Run, theirs: Run, hit_share: float = Policy.hit_share) -> Speeds:
+    """Time each workload of each of our modes beside theirs. Requests on other weights are left out."""
+    one_clock = ours.bundle is theirs.bundle
+    on_both_sides = {g.id for g in ours.judged} & {g.id for g in theirs.judged} if one_clock else set()
+    our_work, their_work = (by_workload(g for g in run.judged if g.id not in on_both_sides) for run in (ours, theirs))
+    cells = []
+    for workload, generations in our_work.items():
+        for own in grouped(generations, lambda g: (g.labels.mode, _weights(ours, g))).values():
+            if others := _counterparts(own[0], _weights(ours, own[0]), theirs, their_work.get(workload, [])):
+                cells.append((workload, own, others))
+    shared = []
+    for workload, own, others in cells:
+        shared.append(compare_speed(own, others, hit_share, len(cells), one_clock)._replace(workload=workload))
+    only_ours = [name for name in our_work if name not in their_work]
+    only_theirs = [name for name in their_work if name not in our_work]
+    return Speeds(shared, only_ours, only_theirs, one_clock or _same_machine(ours, theirs))
 
 
-def speed_of(ours: Sequence[Trial], theirs: Sequence[Trial], policy: Policy, workloads: int, one_clock: bool) -> Speed:
-    """One workload's ratio. The interval is widened for the number of `workloads` that are tested together."""
-    by_work = [
-        grouped((t for t in side if t.timed and t.wall_s), lambda t: _work(t, policy)) for side in (ours, theirs)
-    ]
-    pairs = [pair for work, alike in by_work[0].items() for pair in zip(alike, by_work[1][work], strict=False)]
-    interleaved = one_clock and _take_turns(pairs)
-    speed = Speed(
-        ours[0].workload, ours[0].mode or None, len(pairs), None, None, ERROR_RATE / 2 / workloads, interleaved
-    )
-    # The trials that hung were the slow ones, so the rest would flatter their side.
-    if any(sum(not trial.timed for trial in side) > MOST_UNTIMED * len(side) for side in (ours, theirs)):
-        return speed._replace(obstacle="failed trials")
-    works = {work for work in by_work[0] if by_work[1][work]}
-    equal = [sum(len(side[work]) for work in works) for side in by_work]
-    if equal[0] < LEAST_EQUAL_SHARE * len(ours) or equal[1] < LEAST_EQUAL_SHARE * len(theirs):
-        return speed._replace(obstacle="unequal work")
-    pairs.sort(key=lambda pair: pair[0].start_s)
-    logarithms = [math.log(our.wall_s / their.wall_s) for our, their in pairs]
-    speed = speed._replace(ratio=math.exp(fmean(logarithms)))
-    if len(pairs) < LEAST_TRIALS:
-        return speed
-    return speed._replace(spread=stdev(logarithms), drift=0.0 if interleaved else _drift(logarithms))
+def is_measured(workload: str) -> bool:
+    """A warm-up is not timed. Nor is a workload whose name starts with `untimed`, though its replies count."""
+    return not workload.startswith(("_", "untimed"))
 
 
-def _drift(series: list[float]) -> float:
-    """How much neighbouring values resemble each other, by von Neumann's ratio. 0 unless that is evident."""
-    if not (overall := variance(series)):
-        return 0.0
-    resemblance = 1 - fmean((later - earlier) ** 2 for earlier, later in pairwise(series)) / (2 * overall)
-    return resemblance if resemblance > EVIDENT_DRIFT / math.sqrt(len(series)) else 0.0
+def by_workload(generations: Iterable[Generation]) -> dict[str, list[Generation]]:
+    """The generations of each workload, warm-ups aside. One that is part of a trace is in that workload too."""
+    found: dict[str, list[Generation]] = {}
+    for generation in generations:
+        labels = generation.labels
+        for name in dict.fromkeys([labels.workload or UNLABELLED, labels.trace]):
+            if name and is_measured(name) and is_measured(labels.workload or UNLABELLED):
+                found.setdefault(name, []).append(generation)
+    return found
 
 
-def _trials(side: Side) -> list[Trial]:
-    timed = [generation for generation in side.generations if not generation.labels.is_warm_up]
-    labelled = [generation for generation in timed if generation.labels.workload]
-    return sort_into_trials((generation, side.run.mode_of(generation) or "") for generation in labelled or timed)
+def _weights(run: Run, generation: Generation) -> frozenset[str]:
+    return run.models_of(generation) or run.pinned_weights
 
 
-def _counterparts(matches: Matches, ours: list[Trial], theirs: list[Trial]) -> list[Trial]:
-    place = matches.ours.place_of(ours[0].generations[0])
-    chosen = set(matches.theirs.counterparts(place, [trial.generations[0] for trial in theirs]))
-    return [trial for trial in theirs if trial.generations[0] in chosen]
+def _counterparts(like: Generation, weights: frozenset[str], run: Run, options: list[Generation]) -> list[Generation]:
+    """Those of their `options` that have the same weights and role and, if any has, the same mode."""
+    alike = []
+    for option in options:
+        theirs = _weights(run, option)
+        if option.labels.role == like.labels.role and bool(weights) == bool(theirs) and same_weights(weights, theirs):
+            alike.append(option)
+    return [option for option in alike if option.labels.mode == like.labels.mode] or alike
 
 
-def _work(trial: Trial, policy: Policy) -> Hashable:
-    """Equal for trials that asked the same, with the same chance of hits, and got equally long replies.
+def _same_machine(ours: Run, theirs: Run) -> bool:
+    """Whether nothing tells their machines apart. A server that the recorder couldn't identify may be anywhere."""
 
-    What was really cached is no part of it, because a candidate that hits less is slower for its users.
-    """
-    requests: Counter[Hashable] = Counter()
-    for g in trial.generations:
-        length = None if g.dropped else g.answer.completion_tokens or sum(map(len, g.answer.texts))
-        requests[g.asked.key, g.labels.role, is_repeat(g, policy), length] += 1
-    return frozenset(requests.items()), any(g.history.live > 1 for g in trial.generations)
+    def description(run: Run) -> object:
+        machines = [run.manifest.environment, *run.manifest.nodes.values()]
+        elsewhere = {server.process.address for server in run.serving if not server.command}
+        return [[machine.get(fact) for fact in MACHINE] for machine in machines], elsewhere
 
-
-def _take_turns(pairs: Iterable[tuple[Trial, Trial]]) -> bool:
-    """Whether the sides changed places at least once for every two pairs, and more than once in all."""
-    in_time = sorted((trial.start_s, side) for pair in pairs for side, trial in enumerate(pair))
-    changes = sum(first != second for (_, first), (_, second) in pairwise(in_time))
-    return changes > 1 and 4 * changes >= len(in_time)
+    return bool(ours.manifest.environment.get("cores")) and description(ours) == description(theirs)

@@ -3,7 +3,6 @@
 import pytest
 
 from receipt.auditors import Condition, first_token_times
-from receipt.auditors.judge.first_token import estimate
 from receipt.report.content.exploration import reached, why_not
 from tests.drafts import PROMPT, Draft, delta, sse, usage, whole
 
@@ -86,10 +85,5 @@ def test_first_token_times_pair_each_hit_with_its_reference_and_leave_out_crowde
             draft.ask(prompt="Something beside it.", start=draft.now - 0.2)
     case = draft.audit().case
     short, long = first_token_times(case.pairs.compared, case.is_hit)
-    assert (short.prompts, short.cold_s, short.speedup) == (6, (1.25, 1.0, 1.5), (2.5, 2.0, 3.0))
-    assert (long.shortest, long.prompts, long.warm_s) == (1000, 1, (0.5, None, None))
-
-
-@pytest.mark.parametrize(("size", "interval"), [(6, (1, 6)), (10, (2, 9)), (20, (6, 15)), (100, (40, 61))])
-def test_intervals_are_those_of_the_sign_test(size, interval):
-    assert estimate(range(1, size + 1))[1:] == interval
+    assert (short.prompts, short.cold_s, short.ratio.words) == (6, 1.25, "2.5 times as fast (2.1 to 3.0)")
+    assert (long.shortest, long.prompts, long.warm_s, long.ratio.low) == (1000, 1, 0.5, None)

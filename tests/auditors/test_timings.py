@@ -1,6 +1,5 @@
 import pytest
 
-from receipt.report.content.speed import change
 from tests.drafts import PROMPT, Draft, whole
 
 
@@ -29,22 +28,26 @@ def test_the_published_medians_give_the_published_percentages(before, after, red
 
 
 @pytest.mark.parametrize(
-    ("base", "new", "said"),
+    ("base", "new", "change"),
     [
-        ([1, 2, 3], [0.9, 1.8, 2.7], "too noisy to tell (10% less); use a quieter machine"),
-        ([1] * 6, [2] * 6, "100.00% more"),
-        ([2], [1], "too few trials to tell (50% less); run 5 or more"),
+        ([1, 2, 3], [2.7, 0.9, 1.8], "no change"),
+        ([100] * 3, [100.9] * 3, "no change"),
+        ([100] * 3, [101.5] * 3, "slower"),
+        ([100] * 3, [98.5] * 3, "faster"),
+        ([2], [1], "too few trials"),
     ],
 )
-def test_a_difference_within_the_noise_is_not_stated_as_fact(base, new, said):
-    assert change(*reversed(timed(base=base, new=new).audit().case.timings)) == said
+def test_a_difference_within_the_noise_is_no_change(base, new, change):
+    assert [timing.change for timing in timed(base=base, new=new).audit().case.timings] == [None, change]
 
 
-def test_a_faster_mode_that_was_sent_other_requests_says_so():
-    draft = timed(base=[2, 2]).mark("new")
-    for _ in range(2):
-        draft.mark(workload="w").ask(prompt="Short", wall=1)
-    assert change(*reversed(draft.audit().case.timings)) == "50.00% less, but with other requests"
+@pytest.mark.parametrize(("prompt", "change"), [(PROMPT.upper(), "faster"), ("Short", None)])
+def test_a_mode_that_was_sent_other_requests_is_compared_only_if_they_are_as_long(prompt, change):
+    draft = timed(base=[2] * 3).mark("new")
+    for _ in range(3):
+        draft.mark(workload="w").ask(prompt=prompt, wall=1)
+    timing = draft.audit().case.timings[1]
+    assert (timing.change, timing.same_requests, "fast" in timing.speed.words) == (change, False, bool(change))
 
 
 def test_a_trial_runs_from_its_first_request_to_its_last_reply():

@@ -168,8 +168,7 @@ def test_the_model_goes_by_a_name_that_people_know(path, name):
 @pytest.mark.parametrize(
     ("off", "on", "said"),
     [
-        ([1.0, 1.4], [0.7, 0.95], "too noisy to tell (31% less); run about 7 trials"),
-        ([1.0, 1.01], [1.0, 1.012], "the same, to within 2%"),
+        ([1.0, 1.4, 1.1], [0.7, 0.95, 1.2], "no clear difference (0.3 to 2.6 times as long)"),
         ([1.0], [1.0], "too few trials to tell"),
     ],
 )

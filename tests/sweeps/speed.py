@@ -1,85 +1,50 @@
-"""Measures how often the speed gate is wrong, on two real llama-servers with one configuration.
+"""Measures how often the speed gate is wrong, on one build of real llama-server that is started again and again.
 
-Usage: python -m tests.sweeps.speed BUNDLE. It records BUNDLE if that doesn't exist, and cuts it into short runs.
+Usage: python -m tests.sweeps.speed FILE. It records FILE if that doesn't exist, and cuts it into runs that share no
+start. A slower candidate is made by multiplying its times. Run it on a busy machine.
 """
 
-import os
-import subprocess
+import json
 import sys
 from collections import Counter
-from contextlib import contextmanager
 from pathlib import Path
 
-import httpx
 from tabulate import tabulate
 
-from receipt.auditors import open_case
-from receipt.auditors.judge.speed import speed_of
-from receipt.auditors.run.run import grouped
-from tests import support
-from tests.servers import running, wait_until
+from receipt.auditors import compare_speed
+from tests.generations import generation
+from tests.sweeps import speed_starts
 
-RECORDED_SECONDS = 270
-LIMIT = 1.05
-TRIALS = (5, 10, 30)
-SLOWED = (1, LIMIT, 1.5, 2.8)  # the candidate's times are multiplied by each of these
+STARTS = 400
+LIMIT = 1.1
+ORDERS = ("ba", "baab", "baabbaab", "baabbaabbaabbaab")  # b is a start of the baseline, and a one of the candidate
+SLOWED = (1, 1.5, 2.5, 6)
 
 
-@contextmanager
-def llama_server():
-    port = support.free_port()
-    command = [support.program("llama-server"), "-m", support.model(), "--port", port, "-c", 1024, "-t", 1]
-    environment = os.environ | {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    with running([*command, "--cache-ram", 0], port, env=environment, stderr=subprocess.DEVNULL) as url:
-        wait_until(lambda: httpx.get(f"{url}/health").is_success)
-        yield url
+def generations(start, block, slowed=1):
+    for number, request in enumerate(start):
+        times = {name: request[name] * slowed for name in ("wall_s", "ttft_s")}
+        sizes = {"prompt_tokens": request["prompt"] // 4, "reply_tokens": request["tokens"]}
+        yield generation(request["start_s"], key=number, block=block, trial=1, **times, **sizes)
 
 
-def record(bundle):
-    with llama_server() as base, llama_server() as new:
-        client = [sys.executable, Path(__file__).with_name("speed_client.py"), base, new, RECORDED_SECONDS]
-        done = support.receipt("record", "-o", bundle, "--", *client, timeout=900)
-    assert done.returncode == 0, done.stderr
+def result(order, starts, slowed):
+    sides = {"a": [], "b": []}
+    for block, (side, start) in enumerate(zip(order, starts, strict=True)):
+        sides[side] += generations(start, block, slowed if side == "a" else 1)
+    return compare_speed(sides["a"], sides["b"]).result(LIMIT)
 
 
-def runs(case, trials, in_turns):
-    """The speeds of each short run. No trial is used twice.
-
-    For a run that is not in turns, the candidate's trials are those of the next stretch of the recording.
-    """
-    own = (t for side in (case, case.against.baseline.case) for t in side.trials if t.generations[0] in side.hits)
-    cells = grouped(own, lambda trial: (trial.workload, trial.mode))
-    workloads = {workload for workload, _ in cells}
-    lag = 0 if in_turns else trials
-    for first in range(0, min(map(len, cells.values())) - trials - lag + 1, trials):
-        sides = [(cells[w, "new"][first + lag :][:trials], cells[w, "base"][first:][:trials]) for w in workloads]
-        yield [speed_of(ours, theirs, case.policy, len(workloads), one_clock=True) for ours, theirs in sides]
-
-
-def verdict(speeds, slowed):
-    results = {speed._replace(ratio=speed.ratio * slowed).result(LIMIT) for speed in speeds}
-    if "slower" in results:
-        return "fail"
-    return "inconclusive" if "unknown" in results else "pass"
-
-
-def main(*bundles):
-    for bundle in bundles:
-        if not Path(bundle).exists():
-            record(bundle)
-    cases, rows = [open_case(Path(bundle)) for bundle in bundles], []
-    for in_turns in (True, False):
-        for trials in TRIALS:
-            found = [speeds for case in cases for speeds in runs(case, trials, in_turns)]
-            tallies = [Counter(verdict(speeds, slowed) for speeds in found) for slowed in SLOWED]
-            cells = [f"{tally['pass']} / {tally['inconclusive']} / {tally['fail']}" for tally in tallies]
-            rows.append(["in turns" if in_turns else "one after the other", trials, len(found), *cells])
-    print(f"Runs that pass / are inconclusive / fail, with max_slowdown = {LIMIT}:")
-    print(tabulate(rows, ["Order", "Trials", "Runs", *(f"{slowed} times" for slowed in SLOWED)], tablefmt="github"))
-    for case in cases:
-        for speed in case.against.speeds:
-            figures = f"{speed.ratio:.3f} ({speed.low:.3f} to {speed.high:.3f}), spread {speed.spread:.2f}"
-            print(f"All {speed.trials} trials of {speed.workload}: {figures}")
+def main(path):
+    if not Path(path).exists():
+        speed_starts.main(path, STARTS)
+    starts, rows = list(map(json.loads, Path(path).read_text().splitlines())), []
+    for order in ORDERS:
+        runs = [starts[at : at + len(order)] for at in range(0, len(starts) - len(order) + 1, len(order))]
+        tallies = [Counter(result(order, run, slowed) for run in runs) for slowed in SLOWED]
+        rows.append([order, len(runs), *(f"{t['within']} / {t['unknown']} / {t['slower']}" for t in tallies)])
+    print(f"Runs that are within the limit of {LIMIT} / unsettled / failed:")
+    print(tabulate(rows, ["Starts", "Runs", *(f"{slowed} times" for slowed in SLOWED)], tablefmt="github"))
 
 
 if __name__ == "__main__":

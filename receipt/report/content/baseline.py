@@ -1,55 +1,57 @@
 """Words the speed against a baseline, for the first screen and for a section of the full report."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from receipt.auditors import Case, Speed, counted
+from receipt.auditors import Case, Speed
 from receipt.report.content.section import Section
-from receipt.report.content.words import quoted
+from receipt.report.content.words import joined, quoted
 
 RESULT_WORDS = {"within": "within the limit", "slower": "SLOWER", "unknown": "can't tell"}
+OTHER_MACHINE = "The baseline ran on another machine and no max_slowdown is set, so speed doesn't affect the verdict."
 NOT_INTERLEAVED = (
     "The two sides were not timed in turns, so a change in the machine's load would look like a change in speed."
 )
 
 
 def speed(case: Case) -> Iterator[str]:
-    if not case.against or not (slowest := case.against.slowest):
+    if not case.against:
         return
-    limit, timed = case.policy.max_slowdown, len(case.against.speeds)
-    which = f"The workload {quoted(slowest.workload)}"
-    if timed > 1:
-        which = f"The worst of {timed} workloads, {quoted(slowest.workload)},"
-    gate = f"The limit is {limit:g}." if limit else "No max_slowdown is set, so speed doesn't affect the verdict."
-    yield f"{which} took {slowest.ratio:.2f} times as long as on the baseline ({_interval(slowest)}). {gate}"
-    if limit and not slowest.interleaved:
+    speeds = case.against.workloads
+    if not (worst := speeds.worst(limit := speeds.limit(case.policy))):
+        return
+    if len(speeds.shared) == 1:
+        yield f"Against the baseline: {worst.words}."
+    else:
+        yield f"Against the baseline: {tally(speeds.shared, worst)}"
+    yield f"The limit is {limit:g} times as long." if limit else OTHER_MACHINE
+    if limit and not worst.interleaved:
         yield NOT_INTERLEAVED
 
 
-def _interval(speed: Speed) -> str:
-    if speed.spread is None:
-        return f"{counted(speed.trials, 'trial')}, too few for an interval"
-    return f"between {speed.low:.2f} and {speed.high:.2f}, over {speed.trials:,} trials"
+def tally(speeds: list[Speed], worst: Speed | None = None) -> str:
+    """How many workloads are faster and slower, and the figures of the worst, or of the best if none is slower."""
+    changes = Counter(speed.change for speed in speeds)
+    counts = [f"{change} in {changes[change]:,}" for change in ("slower", "faster") if changes[change]]
+    said = f"{joined(counts) or 'no clear difference in any'} of {len(speeds):,} workloads."
+    ranked = sorted((speed for speed in speeds if speed.change in ("slower", "faster")), key=lambda s: s.total or ())
+    if not worst and not ranked:
+        return said
+    shown = worst or ranked[-1 if changes["slower"] else 0]
+    return f"{said} The {'worst' if worst or changes['slower'] else 'best'} is {quoted(shown.workload)}: {shown.words}."
 
 
 def section(case: Case) -> Section:
-    if not (against := case.against):
+    if not case.against or not (speeds := case.against.workloads).shared:
         return Section("")
-    lines = []
-    if against.speeds:
-        lines.append("Trials are paired by equal work. With 95% confidence, every interval holds its true ratio.")
-    if not all(speed.interleaved for speed in against.speeds):
+    lines = ["Requests are paired by equal work. The tail is the slowest request of every twenty."]
+    if not all(speed.interleaved for speed in speeds.shared):
         lines.append(NOT_INTERLEAVED)
-    limit = case.policy.max_slowdown
-    columns = ("Workload", "Mode", "Trials", "Time over the baseline's", "Interval", "Result")
-    rows: list[Sequence[object]] = [
-        (
-            speed.workload,
-            speed.mode or "",
-            speed.trials,
-            speed.obstacle or f"{speed.ratio:.2f}",
-            "" if speed.spread is None else f"{speed.low:.2f} to {speed.high:.2f}",
-            RESULT_WORDS[speed.result(limit)] if limit else "no limit is set",
-        )
-        for speed in against.speeds
-    ]
+    limit = speeds.limit(case.policy)
+    rows: list[Sequence[object]] = []
+    for speed in speeds.shared:
+        figures = [speed.words_for(ratio) if ratio else "" for ratio in (speed.total, speed.tail, speed.first_token)]
+        result = RESULT_WORDS[speed.result(limit)] if limit else "no limit is set"
+        rows.append((speed.workload, speed.mode or "", speed.trials, *figures, result))
+    columns = ("Workload", "Mode", "Trials", "Total", "Tail", "First token", "Result")
     return Section("Speed against the baseline", lines, columns, rows)

@@ -1,8 +1,8 @@
 """The report's sections on which conditions a run reached, and on what the cache buys."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from receipt.auditors import Case, Condition, Estimate, Reach, conditions_reached, first_token_times, once_per_case
+from receipt.auditors import Case, Condition, Reach, conditions_reached, first_token_times, once_per_case
 from receipt.report.content.section import Section
 from receipt.report.content.words import seconds
 
@@ -62,12 +62,6 @@ def not_reached(case: Case) -> list[str]:
     return [f"No cache hit was compared under {len(missed)} of {len(found)} conditions{among}: {names}."]
 
 
-def _with_interval(estimate: Estimate, show: Callable[[float], str]) -> str:
-    if estimate.low is None or estimate.high is None:
-        return show(estimate.median)
-    return f"{show(estimate.median)} ({show(estimate.low)} to {show(estimate.high)})"
-
-
 def first_token(case: Case) -> Section:
     found = first_token_times(case.pairs.compared, case.is_hit)
     if not found:
@@ -76,9 +70,8 @@ def first_token(case: Case) -> Section:
     rows: list[Sequence[object]] = []
     for row in found:
         tokens = f"{row.shortest:,}" if row.shortest == row.longest else f"{row.shortest:,} to {row.longest:,}"
-        times = _with_interval(row.cold_s, seconds), _with_interval(row.warm_s, seconds)
-        speedup = _with_interval(row.speedup, "{:.1f}".format)
-        rows.append((f"{tokens} ({row.mode})" if several_modes else tokens, row.prompts, *times, speedup))
-    lines = ["Medians over streams that ran alone, with a 95% interval where there are six prompts or more."]
-    columns = ("Prompt tokens", "Prompts", "First token, cold s", "First token, warm s", "Times faster")
+        figures = row.prompts, seconds(row.cold_s), seconds(row.warm_s), row.ratio.words
+        rows.append((f"{tokens} ({row.mode})" if several_modes else tokens, *figures))
+    lines = ["The times are medians over streams that ran alone."]
+    columns = ("Prompt tokens", "Prompts", "Cold s", "Warm s", "Warm against cold")
     return Section("Time to first token", lines, columns, rows)

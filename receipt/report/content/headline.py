@@ -34,8 +34,10 @@ def _why_it_passes(case: Case) -> str:
     counts = case.counts
     if case.against:
         held = "are as good as" if case.against.counts.fixed else "match"
-        limit = case.policy.max_slowdown
-        timed = f", and it takes at most {limit:g} times as long" if limit else ""
+        limit = case.against.workloads.limit(case.policy)
+        results = {speed.result(limit) for speed in case.against.workloads.shared} if limit else None
+        proven = results == {"within"} and not case.against.workloads.only_theirs
+        timed = f", and it takes at most {limit:g} times as long" if proven else ""
         return f"The candidate's replies {held} the baseline's{timed}."
     if not counts.compared:
         return "The policy's claims hold. No reply was compared, because the policy doesn't require it."

@@ -1,7 +1,7 @@
 import pytest
 
 from receipt.auditors import first_token_times
-from receipt.auditors.judge.timings import cached_share
+from receipt.auditors.facts.timings import cached_share
 from tests.auditors.test_timings import timed
 from tests.drafts import Draft, delta, sse, usage, whole
 from tests.reported import as_lines, line, reporting, with_lines
@@ -17,20 +17,6 @@ def cells(draft):
 def test_the_spread_of_a_cell(times, noise_s):
     [timing] = timed(on=times).audit().case.timings
     assert (timing.min_s, timing.max_s, timing.noise_s) == (min(times), max(times), pytest.approx(noise_s))
-
-
-@pytest.mark.parametrize(
-    ("base", "new", "change"),
-    [
-        ([100], [101], "no change"),
-        ([100], [101.5], "too few trials"),
-        ([100, 100], [101, 101], "no change"),
-        ([100, 100], [101.5, 101.5], "slower"),
-        ([100, 100], [98.5, 98.5], "faster"),
-    ],
-)
-def test_one_percent_is_no_change(base, new, change):
-    assert [timing.change for timing in timed(base=base, new=new).audit().case.timings] == [None, change]
 
 
 @pytest.mark.parametrize(("good", "reduction"), [(10, 50), (9, None)])
