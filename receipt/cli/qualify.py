@@ -61,13 +61,14 @@ def command(
     import receipt
     from receipt.capture.addresses import parse_url
     from receipt.capture.watch.scrapes import is_up
-    from receipt.cli.recording import gather_options, record
+    from receipt.cli.recording import gather_options, record, served
     from receipt.qualify.claims import policy_with_claims
     from receipt.report.render import terminal
-    from receipt.schemas.errors import ReceiptError
+    from receipt.schemas.errors import ReceiptError, without_passwords
     from receipt.send.factory import MODE
     from receipt.send.settings import Settings
     from receipt.send.target import SendError, Target
+    from receipt.share.gate import Gate
 
     seed = secrets.randbelow(10**9) if seed is None else seed
     owns_server = server is not None
@@ -83,7 +84,7 @@ def command(
     given = {"settings": asdict(settings), "from": source and str(source)}
     sender = [sys.executable, "-P", "-m", "receipt.qualify", json.dumps(given)]
     if server is not None:
-        sender = [*sender[:3], "receipt", "serve", "--mode", MODE, "--url", url, "--server", server, "--", *sender]
+        sender = served(MODE, url, server, sender)
     has_key = api_key_env if os.environ.get(api_key_env) else None
     chosen = {"output": output, "upstream": () if owns_server else (url,), "log": log, "key": key}
     options = gather_options(
@@ -117,17 +118,18 @@ def command(
     audit = receipt.audit(options.bundle)
     if status and audit.case and audit.case.run.complete and not audit.case.run.generations:
         raise ReceiptError("The server was never tested.", f"See the messages above, and the logs in {output}.")
-    print_lines(terminal.render(audit, explored=True))
+    print_lines([Gate.of(audit).text("\n".join(terminal.render(audit, explored=True)))])
     _leave_files(audit, options.bundle, zipped, report)
     if audit.verdict == "fail":
         shrink = ["receipt", "shrink", output, "--upstream", url, "-o", f"{os.path.normpath(output)}-small"]
-        if allow_flush or owns_server:
+        if allow_flush:
             shrink.append("--allow-flush")
         if api_key_env != "OPENAI_API_KEY":
             shrink += ["--api-key-env", api_key_env]
         if server is not None:
-            shrink = ["receipt", "serve", "--mode", MODE, "--url", url, "--server", server, "--", *shrink]
-        click.echo(f"\nTo cut this failure down to a few requests and a script, run:\n  {shlex.join(shrink)}")
+            shrink += ["--server", server]
+        click.echo("\nTo cut this failure down to a few requests and a script, run:")
+        click.echo(f"  {without_passwords(shlex.join(shrink))}")
     sys.exit(audit.exit_code)
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +54,12 @@ def is_own(bundle: "Bundle", key: str | None) -> bool:
     """Whether the user's own key signed it. Every kind of key puts its public half into a signature."""
     ours = signing_key(key).sign(b"a trial signature").splitlines()[1:-1]
     return bundle.signature.key in base64.b64decode(b"".join(ours))
+
+
+def served(mode: str, url: str, server: str, client: list[str]) -> list[str]:
+    """The command that starts the server, runs the client against it, and stops the server."""
+    serve = [sys.executable, "-P", "-m", "receipt", "serve"]
+    return [*serve, "--mode", mode, "--url", url, "--server", server, "--", *client]
 
 
 def _attach_offer(names: list[str]) -> str:

@@ -1,5 +1,6 @@
 """The one place that sends a request for a generation. It asks for the strongest evidence that the engine offers."""
 
+import math
 import re
 import socket
 import threading
@@ -175,7 +176,7 @@ class Client:
         try:
             answer = self._send_once(request, on_output, on_sent)
             if self._casts_doubt(answer):
-                self._require_a_witness(answer)
+                self.require_alive(answer.start_s + answer.wall_s, answer.hung)
             if answer.hung and (answer := self._send_once(request, on_output)).hung:
                 self._lose(f"The server is stuck on one request, which hung twice: {answer.failure}.")
             return answer
@@ -229,23 +230,26 @@ class Client:
         self._failures += 1
         return answer.hung or answer.status is None or self._failures >= MOST_FAILURES
 
-    def _require_a_witness(self, doubtful: Answer) -> None:
-        """Send again a request that was answered before. Its fate is the auditor's evidence of a crash or a hang."""
+    def require_alive(self, since_s: float = math.inf, after_a_hang: bool = False) -> None:
+        """Raises ServerLost unless the server has answered a witness since that time, or does so now.
+
+        The witness is a request that was answered before. Its fate is the auditor's evidence of a crash or a hang.
+        """
         with self._recovering:
-            if not self._witness or self._alive_s > doubtful.start_s + doubtful.wall_s:
+            if not self._witness or self._alive_s > since_s:
                 return
             answer = self._send_once(replace(self._witness, label=Label(WITNESS, 0)))
             if answer.hung:
                 self._lose(f"The server is stuck: {answer.failure}, even for a request that it had answered.")
             if answer.failure and answer.status is None:
                 self._lose(f"The server died: {answer.failure.rstrip('.')}.")
-            if not answer.complete and answer.status not in BUSY:
+            if not answer.complete and answer.status not in (*BUSY, 401, 403):
                 cause = answer.failure or "the reply never ended"
                 self._lose(f"The server now fails even a request that it had answered: {cause}")
             self._failures, self._alive_s = 0, time.monotonic()
-            self._hangs += doubtful.hung
+            self._hangs += after_a_hang
             if self._hangs >= MOST_HANGS:
-                self._lose(f"The server got stuck for the second time: {doubtful.failure}.")
+                self._lose("The server got stuck for the second time.")
 
     def _lose(self, cause: str) -> NoReturn:
         self.lost = self.lost or ServerLost(cause, "See its log, and restart it.")

@@ -13,39 +13,46 @@ from receipt.send.in_memory import InMemoryRun
 from receipt.send.operations import Label, Request
 from receipt.send.steps import Step
 from receipt.send.target import Target
-from receipt.shrink.shrinking import Shrunk
-from receipt.shrink.trial import Failure, Trials
+from receipt.shrink.trial import LOST, FailingCase, Failure, Trials
 
 TIMEOUT_S = 600
 
 
-def write_plan(path: Path, shrunk: Shrunk, target: Target, api_key_env: str) -> None:
+def write_plan(path: Path, case: FailingCase, evidence: dict[str, object], target: Target, api_key_env: str) -> None:
     engine = target.engine
     plan = {
-        "steps": [asdict(step) for step in shrunk.steps],
-        "rounds": 4 + 3 * shrunk.rounds,
-        "failure": asdict(shrunk.failure),
-        "evidence": shrunk.evidence,
+        "steps": [asdict(step) for step in case.steps],
+        "greeting": asdict(case.greeting),
+        "rounds": 4 + 3 * case.rounds,
+        "failure": asdict(case.failure),
+        "evidence": evidence,
         "model": target.model,
         "api_key_env": api_key_env,
         "cold": {"cold_request": engine.cold_request, "salt_field": engine.salt_field},
-        "flush": engine.flush and asdict(engine.flush),
+        "flush": asdict(engine.flush) if engine.flush and target.has_whole_flush else None,
     }
     path.write_text(json.dumps(plan))
 
 
-def _step(fields: dict[str, Any]) -> Step:
-    request = fields["request"] and Request(**fields["request"] | {"label": Label(**fields["request"]["label"])})
-    return replace(Step(**fields), request=request)
+def _request(fields: dict[str, Any]) -> Request:
+    fields["label"] = Label(**fields["label"])
+    return Request(**fields)
 
 
 def send_plan(plan: dict[str, Any]) -> None:
-    memory, key = InMemoryRun(), os.environ.get(plan["api_key_env"])
-    target = Target(os.environ["RECEIPT_BASE_URL"], key, plan["model"], TIMEOUT_S, memory)
+    key = os.environ.get(plan["api_key_env"])
+    target = Target(os.environ["RECEIPT_BASE_URL"], key, plan["model"], TIMEOUT_S, InMemoryRun())
     target.engine = replace(target.engine, **plan["cold"], flush=plan["flush"] and Flush(**plan["flush"]))
-    trials = Trials(target, memory, Failure(**plan["failure"]))
+    trials = Trials(target)
+    trials.begin(Failure(**plan["failure"]))
+    steps = [
+        Step(**fields | {"request": fields["request"] and _request(fields["request"])}) for fields in plan["steps"]
+    ]
+    if LOST in trials.failure.checks:  # The auditor must see that the server worked at first.
+        trials.greeting = _request(plan["greeting"])
+        trials.greet()
     trials.measure_noise(plan["evidence"])
-    trials.rounds_to_fail([_step(fields) for fields in plan["steps"]], plan["rounds"])
+    trials.failing(steps, plan["rounds"])
 
 
 if __name__ == "__main__":

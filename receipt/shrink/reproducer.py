@@ -4,18 +4,19 @@
     python3 THIS_FILE http://127.0.0.1:8080 [ROUNDS]
 
 It sends the steps in CASE, at the end of this file, and compares each reply with the reply that the same request got
-without the cache. It exits 1 if it sees the fault, 0 if it doesn't, and 2 if it can't reach the server. An API key is
-taken from OPENAI_API_KEY. `receipt shrink` wrote this file.
+without the cache. It exits 1 if it sees the fault, 0 if the server is free of it, and 2 if it could not tell. An API
+key is taken from OPENAI_API_KEY. `receipt shrink` wrote this file.
 """
 
 from __future__ import annotations
 
+import base64
 import http.client
 import json
-import math
 import os
 import re
 import secrets
+import socket
 import sys
 import time
 import urllib.parse
@@ -30,7 +31,13 @@ ENDING_KEYS = ("finish_reason", "stop_reason", "done_reason")
 CACHED_KEYS = ("cached_tokens", "cache_n", "cache_read_input_tokens")
 LOOP = re.compile(r"(\S.{0,7}?)\1{11,}", re.DOTALL)
 MARKUP = re.compile(r"</?(tool_calls?|function)[>=]|\[TOOL_CALLS\]")
-TIMEOUT_S = 600
+KEEP_ALIVE = re.compile(rb'\s*(:.*|event: ?ping|data: ?\{"type": ?"ping"\})?\s*')
+TURNED_AWAY = {401: "wants an API key", 403: "wants an API key", 429: "limits the rate", 503: "is busy", 529: "is busy"}
+ABSENT, PRESENT, UNKNOWN = 0, 1, 2
+
+
+class CannotTell(Exception):
+    """Something other than the fault went wrong."""
 
 
 def renamed(value: Any, mark: str) -> tuple[Any, bool]:
@@ -72,8 +79,8 @@ def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 class Reply:
     """What matters in a reply, read in the same way from any API, streamed or whole."""
 
-    def __init__(self, status: int | None = None, body: str = "") -> None:
-        self.status, self.cached = status, None
+    def __init__(self, status: int | None = None, body: str = "", hung: bool = False) -> None:
+        self.status, self.hung, self.cached = status, hung, None
         self.texts: dict[str, str] = {}
         self.positions: list[dict[str, float]] = []  # the likeliest tokens at each position, with their logprobs
         self.prompt_logprobs: list[float] = []
@@ -102,135 +109,197 @@ class Reply:
             else:  # /v1/completions has one object for each position
                 self.positions += filter(None, value)
 
-    def distance(self, other: Reply) -> float | None:
-        """How far the logprobs differ, in nats, up to the first different token. None if there are none."""
-        squares = []
+    def moved_from(self, other: Reply) -> tuple[float | None, bool]:
+        """The largest change of a logprob up to the first different token, in nats, and whether one differs."""
+        moves = []
         for ours, theirs in zip(self.positions, other.positions):  # noqa: B905 - Python 3.9 has no `strict`
-            squares += [(ours[token] - theirs[token]) ** 2 for token in ours.keys() & theirs.keys()] or [100.0]
+            moves += [abs(ours[token] - theirs[token]) for token in ours.keys() & theirs.keys()] or [10.0]
             if max(ours, key=ours.__getitem__) != max(theirs, key=theirs.__getitem__):
-                break
-        return math.sqrt(sum(squares) / len(squares)) if squares else None
+                return max(moves), True
+        return max(moves, default=None), False
 
 
-class Round:
+class Server:
     def __init__(self, case: dict[str, Any], url: str) -> None:
-        self.case, self.url, self.mark = case, urllib.parse.urlsplit(url), secrets.token_hex(6)
+        self.case, self.url = case, urllib.parse.urlsplit(url)
 
     def post(self, path: str, body: dict[str, Any], step: dict[str, Any]) -> Reply:
+        """A reply without a status never came, or broke off."""
         connect = http.client.HTTPSConnection if self.url.scheme == "https" else http.client.HTTPConnection
-        connection = connect(self.url.netloc, timeout=TIMEOUT_S)
+        userinfo, _, address = self.url.netloc.rpartition("@")
+        connection = connect(address, timeout=self.case["patience_s"])
         headers = {"Content-Type": "application/json", **step.get("headers", {})}
-        if os.environ.get("OPENAI_API_KEY"):
+        if userinfo:
+            headers["Authorization"] = f"Basic {base64.b64encode(urllib.parse.unquote_to_bytes(userinfo)).decode()}"
+        elif os.environ.get("OPENAI_API_KEY"):
             headers["Authorization"] = f"Bearer {os.environ['OPENAI_API_KEY']}"
-        connection.request("POST", self.url.path.rstrip("/").removesuffix("/v1") + path, json.dumps(body), headers)
         try:
+            connection.request("POST", self.url.path.rstrip("/").removesuffix("/v1") + path, json.dumps(body), headers)
             if step.get("drop_after_s") is not None:
                 time.sleep(step["drop_after_s"])
                 return Reply()
             with connection.getresponse() as response:
-                received = ""
-                for line in response:
-                    received += line.decode(errors="replace")
-                    if step.get("drop") and Reply(None, received).texts:
-                        break
-                return Reply(response.status, received)
-        except (OSError, http.client.HTTPException):
-            return Reply()
+                return self._read(response, step)
+        except (OSError, http.client.HTTPException) as error:
+            return Reply(hung=isinstance(error, socket.timeout))
         finally:
             connection.close()
 
-    def perform(self, step: dict[str, Any]) -> Reply:
-        case, flush = self.case, self.case["flush"]
+    def _read(self, response: http.client.HTTPResponse, step: dict[str, Any]) -> Reply:
+        received, heard_s = b"", time.monotonic()
+        while data := response.read1():
+            received += data
+            if not KEEP_ALIVE.fullmatch(data):
+                heard_s = time.monotonic()
+            elif time.monotonic() - heard_s > self.case["patience_s"]:
+                return Reply(hung=True)
+            if step.get("drop") and Reply(None, received.decode(errors="replace")).texts:
+                break
+        return Reply(response.status, received.decode(errors="replace"))
+
+    def greet(self) -> Reply:
+        return self.post(self.case["greeting"]["path"], self.case["greeting"]["body"], {})
+
+    def flush(self) -> Reply:
+        flush = self.case["flush"]
+        reply = self.post(flush["path"], flush["body"], {})
+        time.sleep(flush["settle_s"])
+        return reply
+
+    def perform(self, step: dict[str, Any], mark: str) -> Reply:
+        case = self.case
         if "body" not in step:
-            return self.post(flush["path"], flush["body"], {})
-        body = for_round(step["body"], self.mark, case["round_salt"])
+            return self.flush()
+        body = for_round(step["body"], mark, case["round_salt"])
         if step["cold"] and case["cold_request"]:
             body.update(case["cold_request"])
         elif step["cold"] and case["salt_field"]:
             body[case["salt_field"]] = secrets.token_hex(8)
-        elif step["cold"] and flush:
-            self.post(flush["path"], flush["body"], {})
-            time.sleep(flush["settle_s"])
+        elif step["cold"] and case["flush"] and (flushed := self.flush()).status not in (200, 204):
+            return flushed
         return self.post(step["path"], body, step)
 
-    def run(self) -> list[Reply]:
+    def play_round(self) -> list[Reply]:
         steps: list[dict[str, Any]] = self.case["steps"]
         sent: list[Future[Reply]] = []
+        mark = secrets.token_hex(6)
         with ThreadPoolExecutor(len(steps)) as pool:
             for step in steps:
                 for earlier, future in zip(steps, sent):  # noqa: B905
-                    if earlier["end_s"] <= step["start_s"]:
-                        future.result()
+                    if earlier["end_s"] <= step["start_s"] and future.result().hung:
+                        return [future.result() for future in sent]
                 if not all(future.done() for future in sent):
                     time.sleep(step["delay_s"])
-                sent.append(pool.submit(self.perform, step))
+                sent.append(pool.submit(self.perform, step, mark))
         return [future.result() for future in sent]
 
 
-def faults(case: dict[str, Any], replies: list[Reply], distances: list[float]) -> Iterator[str]:
-    """What is wrong with one round's replies. The distances of its logprobs are added to `distances`."""
-    sent = list(zip(case["steps"], replies))  # noqa: B905
-    references = {step["request"]: reply for step, reply in reversed(sent) if step.get("reference")}
-    for number, (step, reply) in enumerate(sent, start=1):
-        if "body" not in step or step["drop"] or step["drop_after_s"] is not None:
-            continue
-        text, reference = "".join(reply.texts.values()), references.get(step["request"], reply)
+def trouble(reply: Reply) -> str:
+    """What a reply that isn't an answer says about its server."""
+    if reply.status is None:
+        return "doesn't answer in time" if reply.hung else "can't be reached, or broke off"
+    return f"{TURNED_AWAY.get(reply.status, 'answers with an error')} (HTTP {reply.status})"
+
+
+class Judge:
+    def __init__(self, case: dict[str, Any], server: Server) -> None:
+        self.case, self.server = case, server
+        self.compared = self.hangs = 0
+
+    def faults(self, replies: list[Reply]) -> list[str]:
+        """What is wrong with one round's replies. Raises CannotTell if nothing is, but a step got no answer."""
+        sent = list(zip(self.case["steps"], replies))  # noqa: B905
+        waited_for = [both for both in sent if not both[0].get("drop") and both[0].get("drop_after_s") is None]
+        unanswered = [(step, reply) for step, reply in waited_for if reply.status not in (200, 204)]
+        if "servers" in self.case["checks"]:
+            found = list(self._losses(replies))
+        else:
+            requests = [(step, reply) for step, reply in waited_for if "body" in step]
+            found = [fault for step, reply in requests for fault in self._flaws(step, reply, requests)]
+        if unanswered and not found and not self.hangs:
+            step, reply = unanswered[0]
+            raise CannotTell(f"at step {step['number']}, the server {trouble(reply)}")
+        return found
+
+    def _losses(self, replies: list[Reply]) -> Iterator[str]:
+        self.hangs += any(reply.hung for reply in replies)
+        greeted = self.server.greet()
+        if greeted.status != 200 and greeted.status not in TURNED_AWAY:
+            yield f"The server answered before these steps, and now it {trouble(greeted)}."
+        elif self.hangs > 1:
+            yield "A step hung for the second time, although the server answers other requests."
+
+    def _flaws(self, step: dict[str, Any], reply: Reply, sent: list[tuple[dict[str, Any], Reply]]) -> Iterator[str]:
+        checks, name, text = self.case["checks"], f"Step {step['number']}", "".join(reply.texts.values())
+        reference = self._reference([both for both in sent if both[0]["request"] == step["request"]])
+        if reply.status != 200:
+            breaks = "responses" in checks and reply.status is not None and reply.status not in TURNED_AWAY
+            if breaks and reference:
+                yield f"{name} ended with HTTP {reply.status}. Without the cache it is answered."
+            return
         if step["must_miss"] and reply.cached:
-            yield f"Step {number} should have missed the cache, and had {reply.cached} tokens cached."
+            yield f"{name} should have missed the cache, and had {reply.cached} tokens cached."
         if step["must_hit"] and reply.cached == 0:
-            yield f"Step {number} repeats an earlier prompt, and had nothing cached."
-        if reply.status != 200 and reference.status == 200:
-            yield f"Step {number} ended with status {reply.status}. Without the cache it is answered."
-        if "degeneration" in case["checks"] and LOOP.search(text):
-            yield f"Step {number} collapsed into a loop."
+            yield f"{name} repeats an earlier prompt, and had nothing cached."
+        if "degeneration" in checks and LOOP.search(text):
+            yield f"{name} collapsed into a loop."
         if "tools" in step["body"] and MARKUP.search(reply.texts.get("content", "")):
-            yield f"Step {number} has a tool call's markup in its text."
-        for planted in case["planted"]:
+            yield f"{name} has a tool call's markup in its text."
+        for planted in self.case["planted"]:
             if planted in text and json.dumps(planted)[1:-1] not in json.dumps(step["body"]):
-                yield f"Step {number} says {planted!r}, which is only in another request's prompt."
-        if reply is not reference:
-            yield from differences(case, number, reply, reference, distances)
+                yield f"{name} says {planted!r}, which is only in another request's prompt."
+        if reference and reply is not reference:
+            self.compared += 1
+            yield from self._differences(name, reply, reference)
+
+    @staticmethod
+    def _reference(repeats: list[tuple[dict[str, Any], Reply]]) -> Reply | None:
+        """Of one request's replies, the one that used no cache."""
+        answered = [(step, reply) for step, reply in repeats if reply.status == 200]
+        made_cold = [reply for step, reply in answered if step["cold"] and not reply.cached]
+        missed = [reply for _, reply in answered if reply.cached == 0]
+        return next(iter(made_cold or missed), None)
+
+    def _differences(self, name: str, reply: Reply, reference: Reply) -> Iterator[str]:
+        (moved, parted), limit = reply.moved_from(reference), self.case["largest_healthy_move"]
+        if moved is not None and moved > limit:
+            yield f"{name}'s logprobs moved {moved:.3f} nats from the cold ones; the limit is {limit:.3f}."
+        # Arithmetic alone may tip a near tie, and then the texts differ on a healthy server too.
+        elif reply.texts != reference.texts and not parted:
+            yield f"{name}'s reply differs from the reply that the same request got without the cache."
+        scored = zip(reply.prompt_logprobs, reference.prompt_logprobs)  # noqa: B905
+        if any(abs(ours - theirs) > max(1.0, limit) for ours, theirs in scored):
+            yield f"{name}'s prompt logprobs differ from the cold ones."
 
 
-def differences(
-    case: dict[str, Any], number: int, reply: Reply, reference: Reply, distances: list[float]
-) -> Iterator[str]:
-    distance, limit = reply.distance(reference), case["largest_healthy_distance"]
-    if distance is not None:
-        distances.append(distance)
-        if distance > limit:
-            yield f"Step {number}'s logprobs are {distance:.3f} nats from the cold ones; the limit is {limit:.3f}."
-    if reply.texts != reference.texts and (distance is None or not case["usual_distance"]):
-        yield f"Step {number}'s reply differs from the reply that the same request got without the cache."
-    scored = zip(reply.prompt_logprobs, reference.prompt_logprobs)  # noqa: B905
-    if any(abs(ours - theirs) > max(1.0, limit) for ours, theirs in scored):
-        yield f"Step {number}'s prompt logprobs differ from the cold ones."
+def check(case: dict[str, Any], url: str, rounds: int) -> int:
+    server = Server(case, url)
+    judge = Judge(case, server)
+    if (greeted := server.greet()).status != 200:
+        raise CannotTell(f"the server {trouble(greeted)}")
+    for round_number in range(1, rounds + 1):
+        replies = server.play_round()
+        if found := judge.faults(replies):
+            for step, reply in zip(case["steps"], replies):  # noqa: B905
+                what = f"HTTP {reply.status}, {reply.cached} cached: {reply.texts!a}" if "body" in step else "flush"
+                print(f"Step {step['number']}: {what}")
+            print(*found, f"The fault showed in round {round_number}.", sep="\n")
+            return PRESENT
+    if judge.hangs:
+        raise CannotTell("a step hung, but only once")
+    if case["compares"] and not judge.compared:
+        raise CannotTell("no reply came without the cache, so there was nothing to compare with")
+    print(f"The fault didn't show in {rounds} rounds.")
+    return ABSENT
 
 
 def main(case: dict[str, Any]) -> int:
-    if len(sys.argv) not in (2, 3) or not sys.argv[1].startswith("http") or not "".join(["1", *sys.argv[2:]]).isdigit():
+    url, rounds = "".join(sys.argv[1:2]), "".join(sys.argv[2:3]) or str(case["rounds"])
+    if len(sys.argv) > 3 or not url.startswith(("http://", "https://")) or not rounds.isdecimal() or not int(rounds):
         print(__doc__, file=sys.stderr)
-        return 2
-    rounds, distances = int(sys.argv[2]) if sys.argv[2:] else case["rounds"], list[float]()
-    for round_number in range(1, rounds + 1):
-        try:
-            replies = Round(case, sys.argv[1]).run()
-        except (OSError, http.client.HTTPException) as error:
-            print(f"Can't reach {sys.argv[1]}: {error}", file=sys.stderr)
-            return 2
-        if all(reply.status != 200 for reply in replies):
-            print(f"{sys.argv[1]} answered no request: status {replies[-1].status}.", file=sys.stderr)
-            return 2
-        found = list(faults(case, replies, distances))
-        usual, mean = case["usual_distance"], sum(distances) / max(1, len(distances))
-        if usual and round_number == rounds and mean > 1.4 * usual:
-            found.append(f"Cached replies are {mean:.3f} nats from cold ones. Arithmetic alone gives {usual:.3f}.")
-        if found:
-            for number, (step, reply) in enumerate(zip(case["steps"], replies), start=1):  # noqa: B905
-                kind = "cold" if step.get("reference") else "warm"
-                what = f"{kind}, {reply.cached} cached: {reply.texts!a}" if "body" in step else "flush"
-                print(f"Step {number}: {what}")
-            print(*found, f"The fault showed in round {round_number}.", sep="\n")
-            return 1
-    print(f"The fault didn't show in {rounds} rounds.")
-    return 0
+        return UNKNOWN
+    try:
+        return check(case, url, int(rounds))
+    except Exception as error:  # Python would exit 1, which here means that the fault is there.
+        print(f"Could not tell: {error}.", file=sys.stderr)
+        return UNKNOWN

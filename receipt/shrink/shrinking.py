@@ -1,12 +1,13 @@
-"""From a failing audit to the smallest list of steps that was seen to fail on the user's server."""
+"""From a failing audit to ever smaller lists of steps that were seen to fail on the user's server."""
 
 import json
 import secrets
 import threading
+import time
 import tomllib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import replace
 
 from receipt.auditors import Audit, Case, Finding, counted
 from receipt.schemas.errors import ReceiptError
@@ -15,21 +16,23 @@ from receipt.send.client import Client, Stopped
 from receipt.send.controls import Controls
 from receipt.send.factory import PromptFactory
 from receipt.send.features import Cold, FeatureFinder, NoVerdict
-from receipt.send.in_memory import InMemoryRun
-from receipt.send.operations import Answer
+from receipt.send.operations import CHAT
 from receipt.send.settings import Settings
 from receipt.send.steps import Step, StepReader
-from receipt.send.target import Target
+from receipt.send.target import ServerLost, Target
 from receipt.send.variants import TOP_LOGPROBS
+from receipt.share.gate import Gate
 from receipt.shrink.guesses import first_guesses, for_trials, overlap
 from receipt.shrink.search import fewer_references, fewer_requests, fewer_steps, one_at_a_time, shorter_steps
-from receipt.shrink.trial import Failure, Trials, is_exact
+from receipt.shrink.trial import LOST, FailingCase, Failure, Trials, is_exact, obstacle
 
-NOT_IN_TRAFFIC = ("run", "pins", "observations")
+NOT_IN_TRAFFIC = ("run", "pins", "observations", "hardware", "speed")
 MOST_FINDINGS = 3  # that are tried in turn, in case the first doesn't come back
 ROUNDS = (1, 4, 16)  # Every guess gets one round before any gets more.
 CONFIRMATIONS = 2
 MOST_GROWTH = 4  # A case without concurrency is worth starting from even if it is this many times as large.
+QUICK_START_S = 10.0  # A server that starts as quickly as this is restarted to confirm each cut.
+LONGEST_GREETING_S = 5.0  # A server that answered nothing in a search longer than this is called stuck.
 CONCURRENT_ROUNDS, MOST_ROUNDS = 8, 24
 
 
@@ -37,17 +40,6 @@ class NotReproduced(ReceiptError):
     """The failure didn't come back on this server."""
 
     exit_code = 4
-
-
-@dataclass(frozen=True)
-class Shrunk:
-    steps: list[Step]
-    answers: list[Answer | None]  # what the steps got when they last failed
-    rounds: int  # how many it takes to be fairly sure of seeing the failure
-    failure: Failure
-    evidence: dict[str, object]
-    usual_distance: float | None  # how far the engine's arithmetic moves its logprobs; None if it is exact
-    finished: bool  # False if the time ran out first
 
 
 def traffic_failures(audit: Audit) -> list[Finding]:
@@ -83,7 +75,9 @@ def _leads(audit: Audit, case: Case, findings: list[Finding]) -> Iterator[set[in
     """The exchanges in which the failure might show again, the likeliest first."""
     candidates = {generation.id for generation in case.candidates}
     for finding in findings[:MOST_FINDINGS]:
-        if finding.check == "expectations":  # a leak needs the request that it came from
+        if finding.check == LOST:  # Any request that was in flight may have done it, or the last one that was answered.
+            yield set(finding.exchanges) or {generation.id for generation in case.run.judged[-1:]}
+        elif finding.check == "expectations":  # a leak needs the request that it came from
             yield set(finding.exchanges)
         elif finding.check == "coldness":  # the flush, and the request after it
             yield set(finding.exchanges[:2])
@@ -99,69 +93,88 @@ def _leads(audit: Audit, case: Case, findings: list[Finding]) -> Iterator[set[in
 
 
 class Shrinker:
-    def __init__(self, target: Target, memory: InMemoryRun, settings: Settings, say: Callable[[str], None]) -> None:
-        self._target, self._memory, self._settings, self._say = target, memory, settings, say
+    def __init__(
+        self, target: Target, settings: Settings, say: Callable[[str], None], restart: Callable[[], None] | None = None
+    ) -> None:
+        """The target must send through an InMemoryRun. `restart` gives a fresh server, where that is ours to do."""
+        self._target, self._settings, self._say, self._restart = target, settings, say, restart
         self._budget = TimeBudget(settings.seconds)
-        self._best: tuple[list[Step], list[Answer | None]] | None = None
-        self._rounds = 1
+        self._rounds, self._restart_s = 1, 0.0
+        self.found: list[FailingCase] = []  # each is smaller than the one before; it survives any exception
+        self.evidence: dict[str, object] = {}
+        self.finished = self._needs_flush = False
+        self._looking = Client(target, logprobs=True, top_logprobs=TOP_LOGPROBS)
+        self._trials = Trials(target, restart)
 
-    def shrink(self, audit: Audit) -> Shrunk:
-        """Raises NotReproduced if the failure doesn't come back."""
+    def shrink(self, audit: Audit) -> None:
+        """Fills `found`. Raises NotReproduced if it stays empty, and ServerLost if the server is unfit to tell."""
         findings = traffic_failures(audit)
         assert audit.case
-        noisy, evidence = self._look(audit.case)
-        failure = _failure(audit.case, findings, noisy)
-        self._trials = Trials(self._target, self._memory, failure)
-        finished = False
-        with self._until_time_is_up(self._trials.client):
-            self._trials.measure_noise(evidence)
+        with self._until_time_is_up():
+            noisy = self._look(audit.case, expects_loss=any(finding.check == LOST for finding in findings))
+            self._trials.begin(_failure(audit.case, findings, noisy))
             self._search(audit.case, list(_leads(audit, audit.case, findings)))
-            finished = True
-        if not self._best:
-            raise NotReproduced("The failure didn't come back on this server.", self._advice(finished))
-        return Shrunk(*self._best, self._rounds, failure, evidence, self._trials.usual_distance, finished)
+            self.finished = True
+        if not self.found:
+            raise NotReproduced("The failure didn't come back on this server.", self._advice())
 
     @contextmanager
-    def _until_time_is_up(self, client: Client) -> Iterator[None]:
-        deadline = threading.Timer(max(0.0, self._budget.seconds - self._budget.elapsed_s), client.stop)
+    def _until_time_is_up(self) -> Iterator[None]:
+        deadline = threading.Timer(self._budget.seconds, self._stop)
+        deadline.daemon = True
         deadline.start()
         try:
-            with suppress(Stopped):
-                yield
+            yield
+        except Stopped:
+            if not (self._looking.sent or self._trials.was_answered) and self._budget.elapsed_s > LONGEST_GREETING_S:
+                cause = f"The server is stuck, or very slow: it answered nothing in {self._budget.elapsed_s:.0f} s."
+                raise ServerLost(cause, "See its log.") from None
+        except KeyboardInterrupt:
+            self._looking.stop()
+            self._trials.client.stop()
+            raise
         finally:
             deadline.cancel()
-            client.stop()
 
-    def _look(self, case: Case) -> tuple[bool, dict[str, object]]:
-        """Leave the target with the ways to be cold that work. Returns whether it is noisy, and its evidence fields."""
-        # A run that flushed can only be repeated by flushing.
-        flushed = any(flush.succeeded and flush.route.whole for flush in case.run.flushes)
-        settings = replace(self._settings, may_flush=self._settings.may_flush or flushed, needs_counts=False)
-        client = Client(self._target, logprobs=True, top_logprobs=TOP_LOGPROBS)
+    def _stop(self) -> None:
+        self._looking.stop_once_heard()
+        self._trials.stop()
+
+    def _look(self, case: Case, expects_loss: bool) -> bool:
+        """Leave the target with the ways to be cold that work. Returns whether the engine is noisy."""
+        client = self._looking
+        if expects_loss:  # Looking might bring the server down before any trial has.
+            return False
         factory, noisy = PromptFactory(client, secrets.randbits(32)), False
         try:
-            with self._until_time_is_up(client):
-                features = FeatureFinder(client, factory, self._budget, settings).features()
-                if features.cold is not Cold.FIRST_SIGHT and client.has_logprobs:
-                    # On an exact engine a different text is enough. A smaller change has to be set against controls.
-                    text_differs = any(comparison.differs_in for comparison in case.pairs.compared)
-                    noisy = not is_exact(Controls(client), factory) or (features.noisy and not text_differs)
+            features = FeatureFinder(
+                client, factory, self._budget, replace(self._settings, needs_counts=False)
+            ).features()
+            if features.cold is not Cold.FIRST_SIGHT and client.has_logprobs:
+                # On an exact engine a different text is enough. A smaller change has to be set against controls.
+                text_differs = any(comparison.differs_in for comparison in case.pairs.compared)
+                noisy = not is_exact(Controls(client), factory) or (features.noisy and not text_differs)
         except NoVerdict as error:
-            self._say(f"warning: {error.cause}")
-            if not settings.may_flush:
-                self._target.engine = replace(self._target.engine, flush=None)
-        del self._memory.taped[1:]  # the list of models stays, so that the auditor knows the engine
-        return noisy, dict(client.evidence)
+            if not any(map(obstacle, client.answers)):  # The trials will name such a state, if it lasts.
+                self._say(f"warning: {error.cause}")
+        self.evidence = dict(client.evidence)
+        return noisy
 
-    def _advice(self, finished: bool) -> str:
-        if not finished:
+    def _advice(self) -> str:
+        if not self.finished:
             return "The time ran out before the whole run had been tried. Give it more --minutes."
-        if not self._trials.can_be_cold:
-            return "This server has no switch or salt for a cold reply. If it has a flush, add --allow-flush."
+        if not self._target.may_flush and (self._needs_flush or not self._target.can_be_cold(CHAT)):
+            return "It may need the server's cache to be emptied, which shrink does only with --allow-flush."
         return "It may be rare, or need another build, model or setting. `receipt replay` sends the whole run again."
 
     def _search(self, case: Case, leads: list[set[int]]) -> None:
-        guesses = [guess for culprits in leads for guess in self._guesses(case, culprits)]
+        self._needs_flush = bool(case.run.flushes)
+        reader = StepReader(case.run, self._target, self._settings.model, self._settings.may_flush, Gate())
+        guesses = [guess for culprits in leads for guess in self._guesses(case, reader, culprits)]
+        for omission in reader.omissions():
+            self._say(omission)
+        self._trials.greet(next((step.request for guess in guesses for step in guess if step.request), None))
+        self._trials.measure_noise(self.evidence)
         if not (steps := self._reproduce(guesses)):
             return
         self._say(f"the failure came back with {counted(len(steps), 'request')}. Cutting them down.")
@@ -184,7 +197,7 @@ class Shrinker:
                 return in_turn
         return steps
 
-    def _guesses(self, case: Case, culprits: set[int]) -> Iterator[list[Step]]:
+    def _guesses(self, case: Case, reader: StepReader, culprits: set[int]) -> Iterator[list[Step]]:
         by_id = {generation.id: generation for generation in case.run.generations}
         blamed = [by_id[number] for number in sorted(culprits) if number in by_id]
         warm = [generation for generation in blamed if generation.labels.role == "candidate"] or blamed
@@ -194,9 +207,8 @@ class Shrinker:
                 generation = by_id[generation.history.prefix_from]
                 relatives.add(generation.id)
         for server in dict.fromkeys(generation.server for generation in warm):
-            reader = StepReader(case.run, self._target, self._settings.model, self._settings.may_flush)
             served = [g for g in case.run.on_server[server] if g.labels.role != "negative_control"]
-            steps = [for_trials(step) for step in reader.steps(served)]
+            steps = [for_trials(step) for step in reader.steps(served) if step.request or self._target.has_whole_flush]
             yield from first_guesses(steps, culprits, relatives)
 
     def _reproduce(self, guesses: list[list[Step]]) -> list[Step] | None:
@@ -205,9 +217,14 @@ class Shrinker:
         for steps, most in tries:
             if most * len(steps) > 2 * max(map(len, guesses)) + 200:
                 continue
-            if needed := self._trials.rounds_to_fail(steps, most):
-                self._best, self._rounds = (steps, self._trials.answers), MOST_ROUNDS
-                if self._is_dependable(steps, needed):
+            if case := self._trials.failing(steps, most):
+                self._trials.failure = case.failure  # From now on only this failure counts, and no other of the run's.
+                self.found[:] = [replace(case, rounds=MOST_ROUNDS)]
+                if LOST in case.failure.checks and not self._restart:
+                    cause = f"The failure came back. {self._trials.client.lost and self._trials.client.lost.cause}"
+                    raise ServerLost(cause, "To have the case cut down, let shrink start the server with --server.")
+                if self._is_dependable(steps, case.rounds):
+                    self.found[:] = [replace(case, rounds=self._rounds)]
                     return steps
         return None  # A case that failed once and never again is kept as it is, because no cut could be tested.
 
@@ -215,15 +232,25 @@ class Shrinker:
         """Send a failing case again, to learn how many rounds a trial needs before its silence means anything."""
         worst = needed
         for _ in range(CONFIRMATIONS):
-            if not (again := self._trials.rounds_to_fail(steps, min(MOST_ROUNDS, 4 * worst + 2))):
+            self._restart_if_quick()
+            if not (again := self._trials.failing(steps, min(MOST_ROUNDS, 4 * worst + 2))):
                 return False
-            worst = max(worst, again)
+            worst = max(worst, again.rounds)
         self._rounds = 1 if worst == 1 else min(MOST_ROUNDS, 2 * worst)
         return True
 
     def _fails(self, steps: list[Step]) -> bool:
-        # It must fail twice. The first round may only have met what the trial before it left in the server.
-        if all(self._trials.rounds_to_fail(steps, self._rounds) for _ in range(2)):
-            self._best = steps, self._trials.answers
-            return True
-        return False
+        case = self._trials.failing(steps, self._rounds)
+        if case and LOST not in case.failure.checks:
+            # It must fail twice. The first round may only have met what the trial before it left in the server.
+            self._restart_if_quick()
+            case = self._trials.failing(steps, self._rounds)
+        if case:
+            self.found.append(replace(case, rounds=self._rounds))
+        return bool(case)
+
+    def _restart_if_quick(self) -> None:
+        if self._restart_s < QUICK_START_S and LOST not in self._trials.failure.checks:
+            start_s = time.monotonic()
+            self._trials.start_afresh()
+            self._restart_s = time.monotonic() - start_s

@@ -1,21 +1,24 @@
 """Sends a list of steps to the server, and asks the auditor whether they still show the failure."""
 
 import secrets
-import statistics
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from receipt.auditors import FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS
+from receipt.auditors import BUSY, FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS
 from receipt.schemas.engines import Engine
-from receipt.send.client import Client
+from receipt.send.client import Client, Stopped
 from receipt.send.controls import Controls
 from receipt.send.factory import PromptFactory
 from receipt.send.in_memory import InMemoryRun
-from receipt.send.operations import CHAT, Answer, reply_limit
+from receipt.send.operations import Answer, Label, Request, reply_limit
 from receipt.send.player import Player
 from receipt.send.steps import Step
-from receipt.send.target import Target
+from receipt.send.target import ServerLost, Target
 from receipt.shrink.reproducer import Reply, for_round
 
+LOST = "servers"  # the check that a server fails when it crashes or hangs
+BACK_OFF_S = (1, 2, 4)
 CONTROL_PROMPT_TOKENS = 96
 
 
@@ -33,11 +36,23 @@ class Failure:
         return None if "claims" in self.checks else engine.salt_field
 
 
+@dataclass(frozen=True)
+class FailingCase:
+    """Steps that were seen to fail."""
+
+    steps: list[Step]
+    answers: list[Answer | None]  # what the steps got in the round that failed
+    rounds: int  # how many it takes to be fairly sure of seeing the failure
+    failure: Failure
+    greeting: Request  # a request that the server answers while it works
+    healthy_nats: float  # how far the engine's own arithmetic may move a logprob
+
+
 def _distance(reference: Answer, control: Answer) -> float | None:
     """By the script's own measure, so that the script can compare like with like."""
     whole, rest = (Reply(200, answer.body.decode(errors="replace")) for answer in (reference, control))
     del whole.positions[: len(whole.positions) - (reply_limit(control.request) or 0)]
-    return rest.distance(whole)
+    return rest.moved_from(whole)[0]
 
 
 def is_exact(controls: Controls, factory: PromptFactory) -> bool:
@@ -47,49 +62,115 @@ def is_exact(controls: Controls, factory: PromptFactory) -> bool:
     return not control or (_distance(reference, control) or 0) < FLOOR_NATS
 
 
+def obstacle(answer: Answer | None) -> ServerLost | None:
+    """What keeps this answer from saying anything about a fault."""
+    if not answer or not answer.failure:
+        return None
+    if answer.status in (401, 403):
+        advice = "Export its key as OPENAI_API_KEY, or name the variable with --api-key-env."
+        return ServerLost(f"The server says that we are not authorised: {answer.failure}", advice)
+    if answer.status in BUSY:
+        return ServerLost(f"The server is busy, or limits our rate: {answer.failure}", "Try again when it is idle.")
+    return None
+
+
 class Trials:
-    def __init__(self, target: Target, memory: InMemoryRun, failure: Failure) -> None:
-        """The target must send through the in-memory run, and its engine must name only ways to be cold that work."""
-        target.may_list_downloads = False  # every request names its model already
-        self.client = Client(target, logprobs=False)
-        self._target, self._memory, self._failure = target, memory, failure
-        self._controls = Controls(self.client)
-        self.can_be_cold = target.can_be_cold(CHAT)
-        self._kept = len(memory.taped)  # exchanges that stay in every audit
-        self.usual_distance: float | None = None
-        self.answers: list[Answer | None] = []  # of the last round that failed
+    def __init__(self, target: Target, restart: Callable[[], None] | None = None) -> None:
+        """The target must send through an InMemoryRun."""
+        assert isinstance(target.transport, InMemoryRun)
+        self._target, self._memory, self._restart = target, target.transport, restart
+        self.failure, self.client = Failure([], "", None), Client(target, logprobs=False)
+        hello = [{"role": "user", "content": "Say hello."}]
+        self.greeting = self.client.request(hello, 2, Label("_setup", 0), stream=False, seed=1)
+        self._kept = 1  # exchanges that stay in every audit; the list of models tells the auditor the engine
+        self._healthy_nats, self._stopped = FLOOR_NATS, False
+        self.was_answered = False
+
+    def begin(self, failure: Failure) -> None:
+        """By now the target's engine must name only ways to be cold that work."""
+        self.failure = failure
+        del self._memory.taped[self._kept :]
+
+    def stop(self) -> None:
+        """Any thread may call this. A server that is stuck is still found to be."""
+        self._stopped = True
+        self.client.stop_once_heard()
+
+    def greet(self, recorded: Request | None = None) -> None:
+        """Raises ServerLost unless the server answers. `recorded` stands in on a server that has no chat."""
+        answer = self._patiently(lambda: [self.client.send(self.greeting)])[0]
+        self.was_answered = True
+        if answer and answer.status in (404, 405) and recorded:
+            self.greeting = replace(recorded, label=self.greeting.label, drop=False, drop_after_s=None)
+            self.greet()
+        elif answer and not answer.complete:
+            state = "has died, or can't be reached" if answer.status is None else "fails even a greeting"
+            raise ServerLost(f"The server {state}: {answer.failure or 'no reply'}", "See its log, and check --model.")
+
+    def start_afresh(self) -> None:
+        """Restart the server, if it is ours to restart."""
+        if self._restart:
+            self._restart()
+            self.client = Client(self._target, logprobs=False)
+            if self._stopped:
+                raise Stopped
+            self.greet()
 
     def measure_noise(self, evidence: dict[str, object]) -> None:
         """Send the controls and canaries without which the auditor would take this engine's noise for a fault."""
-        if not self._failure.noisy_length or not self.can_be_cold:
+        if not self.failure.noisy_length or not self._target.can_be_cold(self.greeting.path):
             return
         self.client.evidence = evidence
-        factory = PromptFactory(self.client, secrets.randbits(32))
-        distances = []
+        factory, controls = PromptFactory(self.client, secrets.randbits(32)), Controls(self.client)
         for number in range(LEAST_PROMPTS + 2):
-            reference = self._controls.reference(factory.request(factory.story(self._failure.noisy_length)))
-            if control := self._controls.control(reference):
-                distances.append(_distance(reference, control))
+            reference = controls.reference(factory.request(factory.story(self.failure.noisy_length)))
+            if control := controls.control(reference):
+                self._healthy_nats = max(self._healthy_nats, 2 * (_distance(reference, control) or 0))
             if number <= LEAST_CANARIES:
-                self._controls.canary(reference)
-        self.usual_distance = statistics.fmean(filter(None, distances)) if any(distances) else None
+                controls.canary(reference)
         self._kept = len(self._memory.taped)
 
-    def rounds_to_fail(self, steps: list[Step], most: int) -> int | None:
+    def failing(self, steps: list[Step], most_rounds: int) -> FailingCase | None:
         """Send the steps until the failure shows. The rounds are judged together, as a faint fault needs."""
+        if LOST in self.failure.checks:  # What an earlier trial left in the server may be half of what brings it down.
+            self.start_afresh()
         del self._memory.taped[self._kept :]
-        for number in range(1, most + 1):
-            answers = self._round(steps)
-            findings = self._memory.audit(self._failure.policy).findings
-            if any(finding.level == "fail" and finding.check in self._failure.checks for finding in findings):
-                self.answers = answers
-                return number
+        for number in range(1, most_rounds + 1):
+            self.client.forget()
+            try:
+                answers = self._patiently(lambda: self._round(steps))
+            except ServerLost:
+                if not (LOST in self.failure.checks and self.client.lost):
+                    raise
+                return self._found(steps, [], number, [LOST])
+            findings = self._memory.audit(self.failure.policy).findings
+            failed = {finding.check for finding in findings if finding.level == "fail"} - {LOST}
+            if checks := sorted(failed.intersection(self.failure.checks)):
+                return self._found(steps, answers, number, checks)
         return None
 
+    def _found(self, steps: list[Step], answers: list[Answer | None], rounds: int, checks: list[str]) -> FailingCase:
+        failure = replace(self.failure, checks=checks)
+        return FailingCase(steps, answers, rounds, failure, self.greeting, self._healthy_nats)
+
+    def _patiently(self, send: Callable[[], list[Answer | None]]) -> list[Answer | None]:
+        """A round that was turned away shows nothing, so it is sent again after a pause."""
+        pauses_s = list(BACK_OFF_S)
+        while True:
+            answers = send()
+            if not (error := next(filter(None, map(obstacle, answers)), None)):
+                return answers
+            if not pauses_s:
+                raise error
+            time.sleep(pauses_s.pop(0))
+
     def _round(self, steps: list[Step]) -> list[Answer | None]:
-        mark, salt = secrets.token_hex(6), self._failure.round_salt(self._target.engine)
+        mark, salt = secrets.token_hex(6), self.failure.round_salt(self._target.engine)
         marked = []
         for step in steps:
             request = step.request and replace(step.request, body=for_round(step.request.body, mark, salt))
             marked.append(replace(step, request=request))
-        return [answer for _, answer in Player(self.client).play(marked)]
+        answers = [answer for _, answer in Player(self.client).play(marked)]
+        if LOST in self.failure.checks or any(answer and answer.failure for answer in answers):
+            self.client.require_alive()
+        return answers

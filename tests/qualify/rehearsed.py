@@ -84,7 +84,9 @@ class Qualified:
         self.path = memory.write(Path(self._scratch.name), policy_with_claims(policy))
         self.audit = receipt.audit(self.path)
 
-    def shrunk(self, *options, seconds=600, may_flush=False):
+    def shrunk(self, *options, seconds=600, may_flush=True):
         """Shrink on a new server, by default of the same kind."""
-        self.target, memory = target_of(options or self.options)
-        return Shrinker(self.target, memory, Settings(0, seconds, may_flush), self.said.append).shrink(self.audit)
+        target, _ = target_of(options or self.options)
+        self.shrinker = Shrinker(target, Settings(0, seconds, may_flush), self.said.append)
+        self.shrinker.shrink(self.audit)
+        return self.shrinker.found[-1]

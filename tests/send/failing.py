@@ -2,19 +2,35 @@
 
 import json
 import time
+from types import SimpleNamespace
 
 import httpx
 
+from receipt.send import watchdog
+from tests.servers import Scripted, reply
 from tests.simulated import Simulator
+
+HANGING = []
 
 
 def until_hung_up(request, data=b""):
     line = request.extensions["line"]
     line.trace("send_request_body.complete", {})
-    while not line.hung_up:
-        time.sleep(0.01)
-        yield data
+    HANGING.append(request)
+    try:
+        while not line.hung_up:
+            time.sleep(0.01)
+            yield data
+    finally:
+        HANGING.remove(request)
     raise httpx.ReadError("the client hung up")
+
+
+def be_impatient(monkeypatch):
+    """Only a request that really hangs is given up, however busy the machine is, and that at once."""
+    monkeypatch.setattr(watchdog, "LEAST_PATIENCE_S", 0.05)
+    monkeypatch.setattr(watchdog, "POLL_S", 0.02)
+    monkeypatch.setattr(watchdog.Watchdog, "_cost_s", lambda self, request: 0 if HANGING else 1000)
 
 
 class Failing(Simulator):
@@ -52,3 +68,18 @@ def after(number):
 
 def never(bodies):
     return False
+
+
+def over_http(server):
+    """The same server on a loopback port, for a script to reach. It can't hang there."""
+
+    def answer(asked):
+        line = {"line": SimpleNamespace(hung_up=False, trace=lambda *_: None)} if "/completions" in asked.target else {}
+        request = httpx.Request(asked.method, f"http://127.0.0.1{asked.target}", content=asked.body, extensions=line)
+        try:
+            response = server.handle_request(request)
+        except httpx.HTTPError:
+            return asked.close()
+        return asked.send(reply(response.read(), response.status_code))
+
+    return Scripted(answer)

@@ -11,8 +11,13 @@ from receipt.send.client import Client, Stopped
 from receipt.send.controlled import ControlledRun
 from receipt.send.operations import Answer, Label, Request
 from receipt.send.target import SendError, ServerLost
-from tests.send.failing import Failing, after
+from tests.send.failing import Failing, after, be_impatient
 from tests.servers import wait_until
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    be_impatient(monkeypatch)
 
 
 def ask(client, text="Hello there."):

@@ -22,7 +22,7 @@ def shrunk_size(run):
     except NotReproduced:
         return "didn't come back"
     requests = sum(bool(step.request) for step in shrunk.steps)
-    unfinished = "" if shrunk.finished else f", out of time after: {run.said[-1]}"
+    unfinished = "" if run.shrinker.finished else f", out of time after: {run.said[-1]}"
     return f"{requests} requests in {shrunk.rounds} rounds{unfinished}"
 
 
