@@ -3,7 +3,7 @@
 The names below are all that the rest of `receipt` may use. Everything else is the auditor's own.
 """
 
-from receipt.auditors.audit import audit_baseline, audit_bundle, open_case
+from receipt.auditors.audit import audit_baseline, audit_bundle, hold_against, open_case
 from receipt.auditors.bundle.exchanges import Exchange, Message
 from receipt.auditors.bundle.manifest import Pin, Record
 from receipt.auditors.bundle.patterns import compile_pattern
@@ -11,9 +11,8 @@ from receipt.auditors.bundle.policy import Policy, parse_policy
 from receipt.auditors.bundle.reader import Bundle, open_bundle
 from receipt.auditors.bundle.signers import SIGNER_ADVICE, AllowedKey, parse_signers
 from receipt.auditors.bundle.text import engine_json, well_formed
-from receipt.auditors.case import Against, Agreement, Case, Grade, once_per_case
-from receipt.auditors.checks.grading import too_wide
-from receipt.auditors.checks.noise_limits import GROSS_NATS, GROUP_LIMIT, LEAST_CANARIES, LEAST_PROMPTS, REPLY_LIMIT
+from receipt.auditors.case import BaselineComparison, Case, once_per_case
+from receipt.auditors.checks.differences import describe_difference
 from receipt.auditors.checks.tools import markup
 from receipt.auditors.claims.bounds import tested_claims, try_claims
 from receipt.auditors.claims.database import Database, read_policy
@@ -28,12 +27,13 @@ from receipt.auditors.facts.first_token import FirstToken, first_token_times
 from receipt.auditors.facts.reuse import shared_openings
 from receipt.auditors.facts.timings import Timing
 from receipt.auditors.findings import EXIT_CODES, Finding
-from receipt.auditors.judge.agreement import Comparison, compare_pair
+from receipt.auditors.judge.comparison import Comparison, Comparisons, compare
 from receipt.auditors.judge.distances import OPEN_LOGPROB, Distance, position_distance
 from receipt.auditors.judge.divergence import LOCATED, Divergence, locate
-from receipt.auditors.judge.gaps import gaps_between
 from receipt.auditors.judge.judgement import Pool
 from receipt.auditors.judge.noise import FLOOR_NATS, moved
+from receipt.auditors.judge.noise_limits import GROSS_NATS, GROUP_LIMIT, LEAST_CANARIES, LEAST_PROMPTS, REPLY_LIMIT
+from receipt.auditors.judge.question import Grade
 from receipt.auditors.judge.ratio import Ratio
 from receipt.auditors.judge.speed import Speed, Speeds, compare_runs, compare_speed
 from receipt.auditors.peers import LEAST_PEERS, Standing, Vote, judge_peers

@@ -6,26 +6,28 @@ These invariants hold throughout the auditor:
 - It takes no conclusion from a bundle. Fingerprints, counts and medians are worked out again from the raw bodies.
 - It opens no socket, starts no process and runs no code from a bundle. Its memory and time have limits.
 - Each stage returns new values and changes none that it was given. One bundle always gets the same verdict.
-- `bundle/` may reject the evidence. Apart from that, only `checks/` decides what counts against a run.
+- `bundle/` may reject the evidence. Apart from that, `judge/` grades it, and `checks/` says what counts against a run.
 - An unknown count stays unknown and never becomes 0, and a run that proves nothing never passes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from receipt.auditors.bundle.policy import Policy, parse_policy
 from receipt.auditors.bundle.reader import Bundle, Envelope, open_bundle
 from receipt.auditors.bundle.signers import AllowedKey, vouching
-from receipt.auditors.case import Against, Baseline, Case
+from receipt.auditors.case import Baseline, BaselineComparison, Case
 from receipt.auditors.checks import ABOUT_REPLIES, run_checks
-from receipt.auditors.checks.grading import grade, grade_matches, inherit, judge_pairs
 from receipt.auditors.claims.database import empty_tables
-from receipt.auditors.findings import WORST_FIRST, Rejected
-from receipt.auditors.judge.baseline import Side, match
-from receipt.auditors.judge.divergence import LOCATED, locate_divergences, locate_pairs
-from receipt.auditors.judge.gaps import measure_gaps
-from receipt.auditors.judge.pairing import pair
+from receipt.auditors.findings import WORST_FIRST, Finding, Rejected
+from receipt.auditors.judge.baseline import Side, compare_with_baseline, match
+from receipt.auditors.judge.comparison import Comparison, Comparisons
+from receipt.auditors.judge.earlier import compare_with_earlier
+from receipt.auditors.judge.grading import grade, with_alternatives
+from receipt.auditors.judge.inheritance import grade_beside_baseline, inherit, shared_with_baseline
+from receipt.auditors.judge.pairing import compare_with_references, pair, sources
+from receipt.auditors.judge.question import Question
 from receipt.auditors.judge.speed import compare_runs
 from receipt.auditors.result import Audit, Signer
 from receipt.auditors.run.inferred_modes import with_inferred_modes
@@ -84,13 +86,18 @@ def build_case(run: Run, policy: Policy, outside: Run | None = None) -> Case:
     """Step 5 of an audit."""
     run, outside = with_step_counts(run, policy.logs), outside and with_step_counts(outside, policy.logs)
     run = with_inferred_modes(run, policy.modes)
-    pairs = pair(run, policy, outside)
-    divergences = locate_divergences(pairs, run, outside, every=policy.tolerance is not None)
-    gaps = measure_gaps(pairs.comparisons.values(), [run, outside] if outside else [run])
-    noise, of_negative_controls = judge_pairs(pairs, run, outside, policy)
-    grades = grade(pairs.compared, divergences, gaps, noise, policy)
-    grades |= grade(pairs.negative_controls, divergences, gaps, of_negative_controls, policy)
-    return Case(run, policy, outside, pairs, divergences, gaps, grades, noise)
+    runs = sources(run, outside)
+
+    def graded(question: Question, comparisons: Iterable[Comparison]) -> Comparisons:
+        return grade(question, with_alternatives(list(comparisons), runs), runs, policy)
+
+    pairs, broken_on_purpose = pair(run.judged, runs, policy), pair(run.negative_controls, runs, policy)
+    return Case(
+        *(run, policy, outside, pairs),
+        compared=graded(Question.REFERENCE, compare_with_references(pairs, policy)),
+        negative_controls=graded(Question.REFERENCE, compare_with_references(broken_on_purpose, policy)),
+        over_time=graded(Question.EARLIER, compare_with_earlier(pairs, policy)),
+    )
 
 
 def audit_baseline(path: Path, signers: Sequence[AllowedKey] = (), policy: Policy | None = None) -> Audit:
@@ -106,9 +113,13 @@ def _baseline_bundle(audit: Audit) -> Baseline:
         rejection = audit.findings[0]
         cause = f"The bundle given with --baseline was rejected. {rejection.message}"
         raise Rejected(rejection.check, cause, "A baseline is audited like any bundle, and --signer applies to it too.")
-    if audit.case.against and not audit.case.candidates:  # All that it holds is a mode that was marked as a baseline.
-        return audit.case.against.baseline._replace(modes=())
-    return Baseline(audit.case, audit.findings)
+    return _as_baseline(audit.case, audit.findings)
+
+
+def _as_baseline(case: Case, findings: list[Finding]) -> Baseline:
+    if case.against and not case.candidates:  # All that it holds is a mode that was marked as a baseline.
+        return case.against.baseline._replace(modes=())
+    return Baseline(case, findings)
 
 
 def _baseline_modes(case: Case) -> Baseline | None:
@@ -123,15 +134,24 @@ def _against_baseline(case: Case, baseline: Baseline | None) -> Case:
     if not baseline:
         return case
     other, policy = baseline.case, case.policy
-    shared = frozenset(g.id for g in case.run.judged if baseline.is_mode) & {g.id for g in other.run.judged}
-    matches = match(Side(case.run, case.pairs, shared), Side(other.run, other.pairs, shared), policy)
-    differing = [found.comparison.sides for found in matches.compared if found.comparison.differs_in]
-    divergences = locate_pairs(differing[:LOCATED] if policy.tolerance is None else differing, [other.run, case.run])
-    agreements, noise = grade_matches(case, other, matches, divergences)
+    in_both = frozenset(g.id for g in case.run.judged if baseline.is_mode) & {g.id for g in other.run.judged}
+    ours, theirs = (Side(side.run, side.pairs, side.compared, in_both) for side in (case, other))
+    matches = match(ours, theirs)
+    comparisons = with_alternatives(list(compare_with_baseline(matches, policy)), [case.run, other.run])
+    beside = grade_beside_baseline(matches, comparisons, policy)
+    counts = beside.count([g for g in ours.generations if g.complete and g not in beside], policy)
+    shared = shared_with_baseline(matches, beside, policy)
+    replies = {comparison.candidate for comparison in shared}
     speeds = compare_runs(case.run, other.run, policy.hit_share)
-    against = Against(baseline, matches, divergences, agreements, noise, speeds)
-    grades, own_noise = inherit(case, other, matches, agreements)
-    return replace(case, grades=grades, noise=own_noise, against=against)
+    against = BaselineComparison(baseline, matches, beside, counts, replies, speeds)
+    return replace(case, compared=inherit(matches, shared, policy), against=against)
+
+
+def hold_against(case: Case, other: Case) -> Case:
+    """The case with `other` as its baseline. Its `against` holds what `receipt audit --baseline` would grade."""
+    if case.against:  # What it inherited from its own baseline is no part of this question.
+        case = build_case(case.run, case.policy, case.outside)
+    return _against_baseline(case, _as_baseline(other, []))
 
 
 def open_case(path: Path, policy: Policy | None = None) -> Case:

@@ -1,9 +1,7 @@
 """A run under a policy, with its replies paired and graded. Checks, tables and reports all read this one value."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import StrEnum
 from functools import cached_property, wraps
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,76 +11,19 @@ from receipt.auditors.facts.reuse import Crossing, Stop, crossings, stops
 from receipt.auditors.facts.timings import Timing, Trial, find_trials, summarise
 from receipt.auditors.facts.totals import Total, totals
 from receipt.auditors.findings import Finding
-from receipt.auditors.judge.agreement import Comparison
 from receipt.auditors.judge.attempts import last_refusals, unanswered
-from receipt.auditors.judge.baseline import Match, Matches
-from receipt.auditors.judge.divergence import Divergences
-from receipt.auditors.judge.gaps import Gap, Gaps, Measure
+from receipt.auditors.judge.baseline import Matches
+from receipt.auditors.judge.comparison import Comparison, Comparisons, Counts, is_hit
+from receipt.auditors.judge.gaps import Gap
 from receipt.auditors.judge.judgement import Judgement
 from receipt.auditors.judge.pairing import Pairs
+from receipt.auditors.judge.question import Grade
 from receipt.auditors.judge.speed import Speeds
-from receipt.auditors.run.cold_requests import Kind
 from receipt.auditors.run.generation import Generation
-from receipt.auditors.run.run import Run, grouped
+from receipt.auditors.run.run import Run
 from receipt.auditors.wording import listed
 
 Result = TypeVar("Result")
-
-
-class Grade(StrEnum):
-    """What a compared reply counts as. `checks/grading.py` decides it."""
-
-    EXACT = "exact"
-    WITHIN_NOISE = "within_noise"
-    WITHIN_TOLERANCE = "within_tolerance"
-    DIVERGED = "diverged"
-    INHERITED = "inherited"  # it diverged, and the baseline gave the very same reply
-
-
-class Counts(NamedTuple):
-    """The headline figures of an audit. schemas/result.schema.json describes them."""
-
-    exchanges: int = 0
-    generations: int = 0
-    compared: int = 0
-    exact: int = 0
-    within_tolerance: int = 0
-    diverged: int = 0
-    cache_hits: int = 0
-    uncompared_hits: int = 0
-    cancelled: int = 0
-    not_compared: int = 0
-    negative_controls: int = 0
-    within_noise: int = 0
-    controls: int = 0
-    canaries: int = 0
-    unanswered: int = 0
-    inherited: int = 0
-
-
-class Agreement(StrEnum):
-    """What a reply counts as beside the baseline's like reply. `checks/grading.py` decides it."""
-
-    EXACT = "exact"
-    WITHIN_TOLERANCE = "within_tolerance"
-    WITHIN_NOISE = "within_noise"
-    FIXED = "fixed"  # the baseline diverges from the reference, and the candidate doesn't
-    UNSETTLED = "unsettled"  # they differ, and the evidence can't say whether that is the candidate's fault
-    DIFFERENT = "different"
-
-
-class AgreementCounts(NamedTuple):
-    """The headline figures against a baseline."""
-
-    compared: int = 0
-    exact: int = 0
-    within_tolerance: int = 0
-    within_noise: int = 0
-    fixed: int = 0
-    unsettled: int = 0
-    different: int = 0
-    cache_hits: int = 0
-    not_compared: int = 0
 
 
 class Baseline(NamedTuple):
@@ -104,36 +45,26 @@ class Baseline(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Against:
+class BaselineComparison:
     """A run's replies and timings beside its baseline's."""
 
     baseline: Baseline
     matches: Matches
-    divergences: Divergences
-    agreements: dict[Generation, Agreement]  # by the candidate's reply
-    noise: Judgement  # of the replies beside the baseline's
+    compared: Comparisons
+    counts: Counts
+    shared: set[Generation]  # the replies that the baseline gave too. A flaw in one of them is nothing new.
     workloads: Speeds
 
-    def graded(self, agreement: Agreement) -> list[Match]:
-        """The matches that have this grade."""
-        return [match for match in self.matches.compared if self.agreements[match.comparison.candidate] is agreement]
-
     @cached_property
-    def counts(self) -> AgreementCounts:
-        """The headline figures."""
-        return AgreementCounts(
-            compared=len(self.agreements),
-            **Counter(agreement.value for agreement in self.agreements.values()),
-            cache_hits=sum(match.warm for match in self.matches.compared),
-            not_compared=sum(g.complete and g not in self.agreements for g in self.matches.ours.generations),
-        )
+    def against_itself(self) -> list[Generation]:
+        """The replies whose baseline is the very server that gave them."""
+        return [comparison.candidate for comparison in self.compared if self.matches.from_one_server(comparison)]
 
     @cached_property
     def unmeasured_gaps(self) -> dict[Generation, Gap]:
         """The largest gap in each reply that has the baseline's tokens, where no controls could judge that gap."""
-        same = (match.comparison.candidate for match in self.graded(Agreement.EXACT))
-        gaps = {reply: self.matches.gaps.get(reply.id) for reply in same if reply not in self.noise.distance_of}
-        return {reply: max(found, key=lambda gap: gap.size) for reply, found in gaps.items() if found}
+        unmeasured = [c for c in self.compared.graded(Grade.EXACT) if c.gaps and not c.distance]
+        return {c.candidate: max(c.gaps, key=lambda gap: gap.size) for c in unmeasured}
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,37 +75,37 @@ class Case:
     policy: Policy
     outside: Run | None  # the bundle given with --references
     pairs: Pairs
-    divergences: Divergences
-    gaps: Gaps
-    grades: dict[int, Grade]  # by the candidate's id, negative controls included
-    noise: Judgement = field(default_factory=Judgement)  # empty for a run with no controls
-    against: Against | None = None
+    compared: Comparisons  # the candidates beside their references
+    negative_controls: Comparisons  # likewise, but kept apart
+    over_time: Comparisons  # the yardstick's replies beside its earlier ones
+    against: BaselineComparison | None = None
     remembered: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     def is_hit(self, generation: Generation) -> bool:
         """Whether enough of its prompt was cached for the cache to have been put to the test."""
-        return (generation.cached.share or 0) >= self.policy.hit_share
+        return is_hit(generation, self.policy)
 
-    def graded(self, grade: Grade) -> list[Comparison]:
-        """The comparisons of candidates that have this grade."""
-        return [comparison for comparison in self.pairs.compared if self.grades[comparison.candidate.id] is grade]
+    @property
+    def noise(self) -> Judgement:
+        """The noise test of the candidates beside their references."""
+        return self.compared.noise
 
     @cached_property
     def candidates(self) -> list[Generation]:
         """The generations that were sent with the cache on."""
         return [generation for generation in self.run.judged if generation.labels.role == "candidate"]
 
-    @cached_property
-    def as_in_baseline(self) -> set[Generation]:
-        """The replies that the baseline gave too, and as often. A flaw in one of them is nothing new."""
-        same = self.against.graded(Agreement.EXACT) if self.against else []
-        return {match.comparison.candidate for match in same if not match.surplus}
-
     @property
+    def as_in_baseline(self) -> set[Generation]:
+        """The replies that the baseline gave too. A flaw in one of them is nothing new."""
+        return self.against.shared if self.against else set()
+
+    @cached_property
     def rests_on_baseline(self) -> bool:
         """Whether the baseline is all that the run must be compared with, because it has no cache-off mode to meet."""
-        references = self.outside or any(generation.labels.role == "reference" for generation in self.run.judged)
-        return bool(self.against) and not (references and self.candidates)
+        if not self.against or self.against.against_itself:
+            return False
+        return not (self.candidates and (self.outside or self.run.declared_references))
 
     @cached_property
     def hits(self) -> list[Generation]:
@@ -184,18 +115,20 @@ class Case:
     @cached_property
     def crossed(self) -> list[Crossing]:
         """The hits that came from under another salt, or from before a load."""
-        return list(crossings(self.run, self.hits, self.grades.keys()))
-
-    @cached_property
-    def uncompared_hits(self) -> list[Generation]:
-        """The hits that met no reference."""
-        return [hit for hit in self.hits if hit.id not in self.grades]
+        return list(crossings(self.run, self.hits, {comparison.candidate.id for comparison in self.compared}))
 
     @cached_property
     def not_compared(self) -> list[Generation]:
         """The complete candidates that met neither a reference nor a baseline's reply, and served as no reference."""
-        used = {*self.pairs.references, *(self.against.agreements if self.against else ())}
-        return [g for g in self.candidates if g.complete and g.id not in self.grades and g not in used]
+        used = {*self.pairs.references, *self.compared.by_candidate}
+        used.update(self.against.compared.by_candidate if self.against else ())
+        return [generation for generation in self.candidates if generation.complete and generation not in used]
+
+    @cached_property
+    def unconfirmed(self) -> list[Comparison]:
+        """The divergences that rest on one cold reply, which may itself be the wrong one."""
+        diverged = self.compared.graded(Grade.DIVERGED)
+        return [c for c in diverged if len(self.pairs.group_of[c.candidate.id].references) == 1]
 
     @cached_property
     def unanswered(self) -> list[Generation]:
@@ -208,37 +141,21 @@ class Case:
         """The connections that were refused because their engine had stopped for good."""
         return last_refusals(self.run)
 
-    @cached_property
-    def largest_gaps(self) -> dict[Measure, tuple[Gap, list[Comparison]]]:
-        """For each kind of number: the largest gap in any exact reply, and the exact replies that have a gap."""
-        found = [(gap, c) for c in self.graded(Grade.EXACT) for gap in self.gaps.get(c.candidate.id, ())]
-        return {
-            measure: (max((gap for gap, _ in alike), key=lambda gap: gap.size), [c for _, c in alike])
-            for measure, alike in grouped(found, lambda both: both[0].measure).items()
-        }
+    @property
+    def unanswered_count(self) -> int:
+        """How many requests and connections got no good reply."""
+        return len(self.unanswered) + len(self.last_refusals)
 
     @cached_property
     def counts(self) -> Counts:
-        """The headline figures."""
-        return Counts(
-            exchanges=self.run.manifest.counts["exchanges"],
-            generations=len(self.run.judged),
-            compared=len(self.pairs.compared),
-            **Counter(self.grades[comparison.candidate.id].value for comparison in self.pairs.compared),
-            cache_hits=len(self.hits) - len(self.uncompared_hits),
-            uncompared_hits=len(self.uncompared_hits),
-            cancelled=sum(generation.cancelled for generation in self.run.judged),
-            not_compared=len(self.not_compared),
-            negative_controls=len(self.run.negative_controls),
-            controls=sum(request.kind is not Kind.CANARY for request in self.run.cold_requests),
-            canaries=sum(request.kind is Kind.CANARY for request in self.run.cold_requests),
-            unanswered=len(self.unanswered) + len(self.last_refusals),
-        )
+        """How the candidates fared beside their references. A hit that met only the baseline is an uncompared hit."""
+        uncompared_hits = sum(hit not in self.compared for hit in self.hits)
+        return self.compared.count(self.not_compared, self.policy)._replace(uncompared_hits=uncompared_hits)
 
     @cached_property
     def trials(self) -> list[Trial]:
         """Each pass of each workload."""
-        return find_trials(self.run, self.pairs)
+        return find_trials(self.run, self.compared)
 
     @cached_property
     def timings(self) -> list[Timing]:

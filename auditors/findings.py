@@ -1,7 +1,8 @@
 """What an audit reports."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from receipt.schemas import limits
 from receipt.schemas.errors import ReceiptError
@@ -38,6 +39,35 @@ class Reason(NamedTuple):
     exchanges: tuple[int, ...] = ()
     rule: str = ""
     advice: str = ""
+
+
+class Numbered(Protocol):
+    """A generation, as far as a finding needs it."""
+
+    @property
+    def id(self) -> int:
+        """The number of its exchange."""
+
+    @property
+    def foreign(self) -> bool:
+        """Whether that number is one of another bundle's."""
+
+
+def ids(generations: Iterable[Numbered]) -> tuple[int, ...]:
+    """The exchange numbers of those that are in the audited bundle, in order."""
+    return tuple(sorted({generation.id for generation in generations if not generation.foreign}))
+
+
+class Rule(NamedTuple):
+    """One thing that a check can find. The manual's list of rules is written from these."""
+
+    id: str  # scripts rely on it, so it never changes
+    level: Level
+    meaning: str
+
+    def found(self, cause: str, advice: str = "", generations: Iterable[Numbered] = ()) -> Reason:
+        """This rule applies to a run: why, what to do about it, and the generations that show it."""
+        return Reason(self.level, cause, ids(generations), self.id, advice)
 
 
 class Rejected(ReceiptError):

@@ -5,9 +5,22 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from receipt.auditors.bundle.policy import Policy
-from receipt.auditors.case import Against, Case, Counts, Grade
+from receipt.auditors.case import BaselineComparison, Case
 from receipt.auditors.claims.bounds import Tested, tested_claims
 from receipt.auditors.findings import EXIT_CODES, WORST_FIRST, Finding, Verdict
+from receipt.auditors.judge.question import Grade
+from receipt.auditors.run.cold_requests import Kind
+
+# The keys of `counts` and of `baseline.counts` in the JSON result. schemas/result.schema.json describes them.
+COUNTS = (
+    *("exchanges", "generations", "compared", "exact", "within_tolerance", "diverged", "cache_hits", "uncompared_hits"),
+    *("cancelled", "not_compared", "negative_controls", "within_noise", "controls", "canaries", "unanswered"),
+    "inherited",
+)
+BASELINE_COUNTS = (
+    *("compared", "exact", "within_tolerance", "within_noise", "fixed", "unsettled", "different", "cache_hits"),
+    "not_compared",
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +60,7 @@ class Audit:
     @property
     def counts(self) -> dict[str, int]:
         """The headline figures. They are all 0 for a rejected bundle, because nothing in it counts."""
-        return (self.case.counts if self.case else Counts())._asdict()
+        return _counts(self.case) if self.case else dict.fromkeys(COUNTS, 0)
 
     @property
     def claims(self) -> list[Tested]:
@@ -57,7 +70,9 @@ class Audit:
     @property
     def strengths(self) -> dict[str, int]:
         """How many exact replies rest on each kind of evidence, the strongest first."""
-        found = Counter(comparison.strength for comparison in (self.case.graded(Grade.EXACT) if self.case else ()))
+        found = Counter(
+            comparison.strength for comparison in (self.case.compared.graded(Grade.EXACT) if self.case else ())
+        )
         return {strength.label: found[strength] for strength in sorted(found, reverse=True)}
 
     @property
@@ -80,7 +95,7 @@ class Audit:
             "noise": [pool._asdict() for pool in case.noise.pools] if case else [],
             "gaps": [
                 {"measure": measure.name.lower(), "largest": gap.size, "replies": len(comparisons)}
-                for measure, (gap, comparisons) in (case.largest_gaps if case else {}).items()
+                for measure, (gap, comparisons) in (case.compared.largest_gaps if case else {}).items()
             ],
             "policy": {"source": self.policy_source, "loosened": self.loosened},
             "references": case.outside.bundle.identity if case and case.outside else None,
@@ -95,16 +110,33 @@ class Audit:
         }
 
 
+def _counts(case: Case) -> dict[str, int]:
+    run = case.run
+    canaries = sum(request.kind is Kind.CANARY for request in run.cold_requests)
+    figures = case.counts._asdict() | {
+        "diverged": case.counts.diverged + case.counts.unsettled,  # whatever nothing has excused
+        "exchanges": run.manifest.counts["exchanges"],
+        "generations": len(run.judged),
+        "cancelled": sum(generation.cancelled for generation in run.judged),
+        "negative_controls": len(run.negative_controls),
+        "controls": len(run.cold_requests) - canaries,
+        "canaries": canaries,
+        "unanswered": case.unanswered_count,
+    }
+    return {name: figures[name] for name in COUNTS}
+
+
 def _finding_json(finding: Finding) -> dict[str, Any]:
     return asdict(finding) | {"message": finding.message, "exchanges": list(finding.exchanges)}
 
 
-def _baseline_json(against: Against, policy: Policy) -> dict[str, Any]:
+def _baseline_json(against: BaselineComparison, policy: Policy) -> dict[str, Any]:
     limit = against.workloads.limit(policy)
+    figures = against.counts._asdict() | {"different": against.counts.diverged}
     return {
         "bundle": None if against.baseline.is_mode else against.baseline.case.run.bundle.identity,
         "modes": list(against.baseline.modes),
-        "counts": against.counts._asdict(),
+        "counts": {name: figures[name] for name in BASELINE_COUNTS},
         "max_slowdown": limit,
         "speeds": [speed.to_json(limit) for speed in against.workloads.shared],
     }

@@ -74,9 +74,14 @@ class Policy:
     claims: list[Claim] = field(default_factory=list)
 
     @property
+    def bit_exact(self) -> bool:
+        """Whether any difference in a logprob or a score counts."""
+        return self.evidence == "logprobs"
+
+    @property
     def allows_noise(self) -> bool:
         """Whether the run's controls may excuse a difference. Bit-equal logprobs leave no room for that."""
-        return self.noise and self.evidence != "logprobs"
+        return self.noise and not self.bit_exact
 
     def mistake(self, place: Place, problem: str, advice: str = "docs/policy.md describes every field.") -> PolicyError:
         """An error that names the file, the line and the field."""

@@ -7,7 +7,8 @@ from itertools import chain
 from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, fail, inconclusive, warning
 from receipt.auditors.facts.reuse import Boundary
-from receipt.auditors.run.generation import Generation, ids, named
+from receipt.auditors.findings import ids
+from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.auditors.run.traffic import Flushed
 from receipt.auditors.wording import listed, sentence
@@ -15,7 +16,7 @@ from receipt.auditors.wording import listed, sentence
 
 def check(case: Case) -> Iterator[Reason]:
     """Fail a request that had cached tokens although it was a reference, followed a flush, or had a salt of its own."""
-    declared = [generation for generation in case.run.judged if generation.labels.role == "reference"]
+    declared = case.run.declared_references
     if warm := [generation for generation in declared if (generation.cached.tokens or 0) > 0]:
         cause = f"A reference was served from a cache: {named(warm)}, with {_cached(warm[0])}."
         yield fail(f"{cause} Turn off every tier of the cache in that mode, including any on disk.", warm)

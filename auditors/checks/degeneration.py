@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from receipt.auditors.bundle.text import shared_length
-from receipt.auditors.case import Case, Grade
+from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, Rule
+from receipt.auditors.judge.question import Grade
 from receipt.auditors.run.generation import Generation, named
 
 LONGEST_PERIOD = 8  # characters in the repeated unit
@@ -72,7 +73,7 @@ def _is_cold(generation: Generation) -> bool:
 
 def _agrees_with_reference(case: Case, generation: Generation) -> bool:
     """A reply that parts from its reference at a near tie goes its own way from there, perhaps into a loop."""
-    return case.grades.get(generation.id) in (Grade.WITHIN_NOISE, Grade.WITHIN_TOLERANCE)
+    return case.compared.grade_of(generation) in (Grade.WITHIN_NOISE, Grade.WITHIN_TOLERANCE)
 
 
 def _asked_for(case: Case, loops: dict[Generation, Loop]) -> Iterator[Generation]:

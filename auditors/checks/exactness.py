@@ -1,30 +1,41 @@
-"""Each candidate equals its references, and each negative control doesn't."""
+"""Each candidate equals its references, the references equal each other, and each negative control doesn't."""
 
 from collections.abc import Iterable, Iterator
 
-from receipt.auditors.case import Agreement, Case, Grade
-from receipt.auditors.checks.grading import too_wide
-from receipt.auditors.checks.noise_findings import is_left_to_noise_test, noise_reasons, why_not_noise
-from receipt.auditors.checks.reasons import Reason, fail, inconclusive, warning
-from receipt.auditors.judge.agreement import (
-    SHORT_FINGERPRINT,
-    Aspect,
-    Comparison,
-    Strength,
-    aspects,
-    compare_pair,
-    differing_fields,
+from receipt.auditors.case import Case
+from receipt.auditors.checks.changed_replies import drifted_replies
+from receipt.auditors.checks.differences import (
+    NOT_BIT_EQUAL,
+    UNREMARKABLE_GAP,
+    about_agreement,
+    candidates_of,
+    describe_difference,
 )
+from receipt.auditors.checks.noise_findings import is_left_to_noise_test, noise_reasons, why_not_noise
+from receipt.auditors.findings import Reason, Rule
+from receipt.auditors.judge.agreement import SHORT_FINGERPRINT, Aspect, differ
+from receipt.auditors.judge.comparison import Comparison, compare
 from receipt.auditors.judge.divergence import LOCATED, locate
-from receipt.auditors.judge.gaps import gaps_between
+from receipt.auditors.judge.pairing import Group
+from receipt.auditors.judge.question import UNEXCUSED, Grade
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
-from receipt.auditors.wording import counted, listed, sentence
+from receipt.auditors.wording import counted, sentence
 
-LEAST_STRENGTH = {"text": Strength.TEXT, "tokens": Strength.TOKEN_IDS, "logprobs": Strength.LOGPROBS}
-UNREMARKABLE_GAP = 0.01  # a smaller gap is stated in the result, but is worth no warning
-QUOTED = (Aspect.COMPLETION_TOKENS, Aspect.PROMPT_TOKENS, Aspect.ENGINE_FINGERPRINT)  # short enough to show
+DIVERGED = Rule("reply-diverged", "fail", "A reply differs from the cold reply to the same request.")
+FALSE_FINGERPRINT = Rule("false-fingerprint", "fail", "The engine's own fingerprint is not that of its token IDs.")
+UNSTABLE = Rule(
+    "engine-unstable", "inconclusive", "Cold replies to one request differ, which is no fault of the cache."
+)
+REPEATS_DIFFER = Rule("repeats-differ", "inconclusive", "Replies to one request differ, and none of them was cold.")
+UNCOMPARED_DIFFERENCE = Rule(
+    "uncompared-difference", "warning", "A dropped stream or a warm-up differs from a like reply, but can't be judged."
+)
+TWO_ROLES = Rule("mode-has-two-roles", "inconclusive", "One mode was marked with more than one role.")
+CONTROL_MISSED = Rule("negative-control-missed", "fail", "A mode that was broken on purpose never diverged.")
+
 ONE_ENGINE = "Make the engine deterministic: send one request at a time, or use its batch-invariant mode."
+ONE_BAD_REPLY = "Look at the engine's log and at the hardware for that time."
 TWO_ENGINES = (
     "They come from two servers, and neither was seen to disagree with itself, so the two seem to compute differently."
     " To compare them, mark one with --baseline. To test a cache, take all the references from one of them."
@@ -33,99 +44,94 @@ TWO_ENGINES = (
 
 def check(case: Case) -> Iterator[Reason]:
     """Fail a divergence, and say where it starts."""
-    for rule in (
-        noise_reasons,
-        _divergences,
-        _evidence,
-        _uncompared_differences,
-        _unstable_references,
-        _negative_controls,
-    ):
-        yield from rule(case)
+    yield from drifted_replies(case)
+    yield from noise_reasons(case)
+    yield from _divergences(case)
+    yield from about_agreement(case.compared, case.policy)
+    yield from _other_numbers(case)
+    yield from _false_fingerprints(case)
+    yield from _uncompared_differences(case)
+    yield from _unstable_references(case)
+    yield from _negative_controls(case)
 
 
 def _divergences(case: Case) -> Iterator[Reason]:
-    diverged = [found for found in case.graded(Grade.DIVERGED) if _needs_finding(case, found)]
-    for comparison in diverged[:LOCATED]:
-        yield fail(" ".join(_explain(case, comparison)), comparison.sides)
-    if rest := [comparison.candidate for comparison in diverged[LOCATED:]]:
-        yield fail(f"{counted(len(rest), 'more reply', 'more replies')} diverged: {named(rest)}.", rest)
-    if excused := [comparison.candidate for comparison in case.graded(Grade.WITHIN_TOLERANCE)]:
-        limit = f"the policy's tolerance of {case.policy.tolerance:g} nats"
-        yield warning(f"{sentence(named(excused))} diverged, within {limit}.", excused)
+    diverged = [found for found in case.compared.graded(Grade.DIVERGED) if _needs_finding(case, found)]
+    shown = diverged[:LOCATED]
+    for comparison, divergence in zip(shown, case.compared.located(shown), strict=True):
+        reference, candidate = comparison.sides
+        how = describe_difference(comparison, divergence, ("reference", "candidate"))
+        cause = f"{sentence(candidate.title)} differs from its reference, {reference.title}. {how}"
+        yield DIVERGED.found(cause, " ".join(_advice(case, comparison)), comparison.sides)
+    if rest := candidates_of(diverged[LOCATED:]):
+        yield DIVERGED.found(f"{counted(len(rest), 'more reply', 'more replies')} diverged: {named(rest)}.", "", rest)
 
 
 def _needs_finding(case: Case, comparison: Comparison) -> bool:
     """The noise test reports what it has judged. It doesn't look at the numbers of a prompt or of a vector."""
-    wide = too_wide(case.gaps.get(comparison.candidate.id, []))
-    return bool(wide and comparison.candidate not in case.noise.beyond) or not is_left_to_noise_test(case, comparison)
+    if comparison.wide_gaps and comparison.candidate not in case.noise.beyond:
+        return True
+    return not is_left_to_noise_test(case, comparison)
 
 
-def _explain(case: Case, comparison: Comparison) -> Iterator[str]:
-    candidate, reference, aspect, _ = comparison
-    yield f"{sentence(candidate.title)} differs from its reference, {reference.title}."
-    if wide := too_wide(case.gaps.get(candidate.id, [])):
-        yield f"{sentence(str(wide[0]))}, which no rounding explains."
-    if not aspect:
-        yield "The rest of the output is the same."
-    elif any(candidate.answer.texts) or any(reference.answer.texts):
-        yield (case.divergences.get(comparison.sides) or locate(*comparison.sides)).describe("reference", "candidate")
-    if aspect is Aspect.OTHER_FIELD:
-        yield f"They differ in the field {listed(differing_fields(reference, candidate))}."
-        yield f"`receipt show BUNDLE {candidate.id}` prints the whole reply."
-    elif aspect in QUOTED:
-        theirs, ours = (v for g in comparison.sides for (kind, _), v in aspects(g, False).items() if kind is aspect)
-        yield f"{sentence(aspect.value)}: reference {theirs}, candidate {ours}."
-    elif aspect and aspect is not Aspect.TEXT:
-        yield f"They differ in {aspect.value}."
+def _advice(case: Case, comparison: Comparison) -> Iterator[str]:
+    reference, candidate = comparison.sides
+    if (cold := len(case.pairs.group_of[candidate.id].references)) > 1:
+        yield f"The request's {cold:,} cold replies agree with each other."
     if reference.asked.stream != candidate.asked.stream:
         yield "The two differ in streaming too, so the fault may lie there and not in the cache."
-    if not wide and aspect is not Aspect.OTHER_FIELD:
+    if comparison.differs_in is Aspect.OTHER_FIELD:
+        yield f"`receipt show BUNDLE {candidate.id}` prints the whole reply."
+    elif not comparison.wide_gaps:
         yield why_not_noise(case, comparison)
 
 
-def _evidence(case: Case) -> Iterator[Reason]:
-    least = LEAST_STRENGTH[case.policy.evidence]
-    if weak := [comparison.candidate for comparison in case.graded(Grade.EXACT) if comparison.strength < least]:
-        cause = f"The policy wants {case.policy.evidence} as evidence, which {named(weak)} or their references lack."
-        yield inconclusive(f"{cause} Ask the engine for them in every request.", weak)
-    # A divergence, or the noise test, says more about the same cause.
-    said = case.counts.diverged or case.run.cold_requests or case.run.lookalikes
-    for gap, comparisons in case.largest_gaps.values():
-        if gap.size > UNREMARKABLE_GAP and not said:
-            found = [comparison.candidate for comparison in comparisons]
+def _other_numbers(case: Case) -> Iterator[Reason]:
+    if case.counts.diverged or case.run.cold_requests or case.run.lookalikes:
+        return  # A divergence, or the noise test, says more about the same cause.
+    for gap, comparisons in case.compared.largest_gaps.values():
+        if gap.size > UNREMARKABLE_GAP:
+            found = candidates_of(comparisons)
             cause = f"In {named(found)}, the reply and its reference are not bit-equal: {gap}."
-            yield warning(f"{cause} The engine's own arithmetic may explain that.", found)
-    if false := list(filter(_contradicts_its_ids, case.run.judged)):
-        yield fail(f"In {named(false)} the engine's fingerprint is not that of its token IDs.", false)
+            yield NOT_BIT_EQUAL.found(cause, "The engine's own arithmetic may explain that.", found)
 
 
-def _contradicts_its_ids(generation: Generation) -> bool:
-    stated, computed = generation.answer.engine_fingerprint, generation.answer.ids_sha256
-    return bool(stated and computed and not (len(stated) >= SHORT_FINGERPRINT and computed.startswith(stated)))
+def _false_fingerprints(case: Case) -> Iterator[Reason]:
+    false = []
+    for generation in case.run.judged:
+        stated, computed = generation.answer.engine_fingerprint, generation.answer.ids_sha256
+        if stated and computed and not (len(stated) >= SHORT_FINGERPRINT and computed.startswith(stated)):
+            false.append(generation)
+    if false:
+        cause = f"In {named(false)} the engine's fingerprint is not that of its token IDs."
+        yield FALSE_FINGERPRINT.found(cause, "", false)
 
 
 def _uncompared_differences(case: Case) -> Iterator[Reason]:
     if astray := [generation for generation in case.run.judged if generation.cancelled and _strays(case, generation)]:
         cause = f"The client dropped {named(astray)}, whose text already differed from the reference."
-        yield warning(f"{cause} Let the reply finish, so that it can be compared.", astray)
-    unanchored = [group.members for group in case.pairs.groups if group.comparable and not group.references]
-    repeats = ([g for g in members if g.complete] for members in unanchored)
-    if varying := [g for members in repeats if _vary(members) and not _inherited(case, members) for g in members]:
+        yield UNCOMPARED_DIFFERENCE.found(cause, "Let the reply finish, so that it can be compared.", astray)
+    varying: list[Generation] = []
+    for group in case.pairs.groups:
+        if group.comparable and not group.references:
+            repeats = [member for member in group.members if member.complete]
+            if _vary(repeats) and not _is_accounted_for(case, repeats):
+                varying += repeats
+    if varying:
         cause = f"Repeats of one request differ, and there is no cold reference to judge them by: {named(varying)}."
-        level = warning if all(generation.labels.is_warm_up for generation in varying) else inconclusive
-        yield level(f"{cause} Send that request with the cache off too.", varying)
+        rule = UNCOMPARED_DIFFERENCE if all(reply.labels.is_warm_up for reply in varying) else REPEATS_DIFFER
+        yield rule.found(cause, "Send that request with the cache off too.", varying)
 
 
-def _inherited(case: Case, repeats: Iterable[Generation]) -> bool:
+def _is_accounted_for(case: Case, repeats: Iterable[Generation]) -> bool:
     """Whether replies that differ from each other are each what the baseline gave, or within noise of that."""
-    agreements = case.against.agreements if case.against else {}
-    return all(g in case.as_in_baseline or agreements.get(g) is Agreement.WITHIN_NOISE for g in repeats)
+    if not (against := case.against):
+        return False
+    return all(g in against.shared or against.compared.grade_of(g) is Grade.WITHIN_NOISE for g in repeats)
 
 
 def _vary(repeats: list[Generation]) -> bool:
-    comparisons = [compare_pair(later, repeats[0]) for later in repeats[1:]]
-    return any(c.differs_in or too_wide(list(gaps_between(*c.sides))) for c in comparisons)
+    return any(compare(repeats[0], later).grade is Grade.DIVERGED for later in repeats[1:])
 
 
 def _strays(case: Case, dropped: Generation) -> bool:
@@ -137,16 +143,41 @@ def _strays(case: Case, dropped: Generation) -> bool:
 
 
 def _unstable_references(case: Case) -> Iterator[Reason]:
-    groups = (group for group in case.pairs.groups if group.unstable and not _inherited(case, group.members))
-    if unstable := list(dict.fromkeys(group.unstable for group in groups if group.unstable)):
-        first, second = unstable[0]
-        message = (
-            f"The reference is unstable for {counted(len(unstable), 'request')}, so the cache can be neither blamed"
-            f" nor cleared. {sentence(first.title)} and {second.title} are both references, and they differ."
-            f" {case.divergences[first, second].describe('first', 'second')}"
-            f" {TWO_ENGINES if _from_two_steady_engines(case, first, second) else ONE_ENGINE}"
+    """Cold replies that changed over time have a finding of their own."""
+    unstable: dict[tuple[Generation, Generation], Group] = {}
+    for group in case.pairs.groups:
+        if not group.unstable or _is_accounted_for(case, group.members):
+            continue
+        if case.over_time.grade_of(group.unstable[1]) is not Grade.DIVERGED:
+            unstable.setdefault(group.unstable, group)
+    if not unstable:
+        return
+    (first, second), group = next(iter(unstable.items()))
+    where = locate([(first, second)], case.compared.runs)[0].describe("first", "second")
+    differing = f"{sentence(first.title)} and {second.title} are both references, and they differ. {where}"
+    requests = counted(len(unstable), "request")
+    if odd := _odd_one_out(group):
+        others = sum(member.complete for member in {*group.members, *group.references}) - 1
+        cause = (
+            f"The engine is unstable without its cache, for {requests}. The cold reply in {odd.title} differs from the"
+            f" {others:,} other replies to its request, which agree, so the cache is not at fault."
         )
-        yield inconclusive(message, (reference for both in unstable for reference in both))
+        advice = ONE_BAD_REPLY if odd.history.alone else ONE_ENGINE
+    else:
+        cause = f"The reference is unstable for {requests}, so the cache can be neither blamed nor cleared."
+        advice = ONE_ENGINE
+    if _from_two_steady_engines(case, first, second):
+        advice = TWO_ENGINES
+    yield UNSTABLE.found(cause, f"{differing} {advice}", (reference for both in unstable for reference in both))
+
+
+def _odd_one_out(group: Group) -> Generation | None:
+    """The one cold reply that differs, if all the other replies agree, and a cold one is among them."""
+    replies = list(dict.fromkeys([*group.references, *(member for member in group.members if member.complete)]))
+    for odd, usual in (group.unstable, group.unstable[::-1]) if group.unstable and len(replies) > 2 else ():
+        if not any(differ(usual, reply) for reply in replies if reply is not odd):
+            return odd if differ(usual, odd) else None
+    return None
 
 
 def _from_two_steady_engines(case: Case, first: Generation, second: Generation) -> bool:
@@ -159,20 +190,20 @@ def _from_two_steady_engines(case: Case, first: Generation, second: Generation) 
         alike = (one.command, one.process.variables) == (other.command, other.process.variables)
         if one.command and alike and not one.code_differences(other):
             return False  # They are two starts of one configuration.
-    by_server = (
-        grouped(group.references, lambda g: (g.foreign, g.server)) for group in case.pairs.groups if group.unstable
-    )
-    return not any(_vary(references) for servers in by_server for references in servers.values())
+    for group in case.pairs.groups:
+        by_server = grouped(group.references if group.unstable else (), lambda g: (g.foreign, g.server))
+        if any(map(_vary, by_server.values())):
+            return False
+    return True
 
 
 def _negative_controls(case: Case) -> Iterator[Reason]:
-    controls = (comparison.candidate for comparison in case.pairs.negative_controls)
-    caught = {control.labels.mode for control in controls if case.grades[control.id] is Grade.DIVERGED}
+    caught = {comparison.candidate.labels.mode for comparison in case.negative_controls.graded(*UNEXCUSED)}
     for mode, roles in case.run.modes.declared.items():
         if len(roles) > 1:
             marked = " and as ".join(sorted(roles)).replace("_", " ")
-            yield inconclusive(f"The mode {mode} was marked as {marked}. Give each role a mode of its own.")
-        elif roles == {"negative_control"} and mode not in caught:
-            message = f"The negative control {mode} never diverged from a reference,"
-            message += " so nothing shows that this suite would catch that fault."
-            yield fail(message) if case.run.complete else inconclusive(message)
+            yield TWO_ROLES.found(f"The mode {mode} was marked as {marked}.", "Give each role a mode of its own.")
+        elif roles == {"negative_control"} and mode not in caught and case.run.complete:
+            cause = f"The negative control {mode} never diverged from a reference,"
+            cause += " so nothing shows that this suite would catch that fault."
+            yield CONTROL_MISSED.found(cause, "Send it requests that the fault can change, each with a reference.")

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from receipt.auditors.case import Case, Grade
+from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, warning
+from receipt.auditors.judge.question import Grade
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import counted, listed
 
@@ -23,11 +24,11 @@ def check(case: Case) -> Iterator[Reason]:
     if not run.inferred:
         return
     yield warning(_what_was_inferred(case))
-    diverged = Counter(run.mode_of(comparison.candidate) for comparison in case.graded(Grade.DIVERGED))
+    diverged = Counter(comparison.candidate.labels.mode for comparison in case.compared.graded(Grade.DIVERGED))
     if diverged:
         where = listed((f"{number:,} in {name!r}" for name, number in diverged.items()), MOST_MODES)
         yield warning(f"Of the replies that diverged, by inferred mode: {where}.")
-    tested = {run.mode_of(hit) for hit in case.hits if hit.id in case.grades}
+    tested = {hit.labels.mode for hit in case.hits if hit in case.compared}
     untested = dict.fromkeys(m.name for m in run.inferred.values() if not m.is_reference and m.name not in tested)
     if untested and case.policy.required:
         yield warning(

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from receipt.auditors.case import Case, Grade
+from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, inconclusive, warning
-from receipt.auditors.judge.agreement import Comparison
+from receipt.auditors.judge.comparison import Comparison
 from receipt.auditors.judge.gaps import Measure
 from receipt.auditors.judge.noise import FLOOR_NATS, moved
+from receipt.auditors.judge.question import Grade
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 
@@ -30,14 +31,14 @@ def noise_reasons(case: Case) -> Iterator[Reason]:
 
 def _unmeasured_hits(case: Case) -> list[Generation]:
     """The hits with equal text that escape the test, although there is reason to think that their logprobs moved."""
-    hits = [hit for hit in case.hits if hit.id in case.grades]
-    escaping = [hit for hit in hits if hit not in case.noise.distance_of and case.grades[hit.id] is Grade.EXACT]
+    hits = [comparison for hit in case.hits if (comparison := case.compared.get(hit))]
+    escaping = [hit for hit in hits if not hit.distance and hit.grade is Grade.EXACT]
     if len(escaping) == len(hits) and any(map(moved, case.noise.distances.controls)):
-        return escaping
+        return [hit.candidate for hit in escaping]
     return [
-        hit
+        hit.candidate
         for hit in escaping
-        if any(gap.measure is Measure.LOGPROBS and gap.size > FLOOR_NATS for gap in case.gaps.get(hit.id, ()))
+        if any(gap.measure is Measure.LOGPROBS and gap.size > FLOOR_NATS for gap in hit.gaps)
     ]
 
 

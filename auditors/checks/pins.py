@@ -66,7 +66,7 @@ def _expected_hash(expected: dict[str, Any], pins: list[Pin]) -> Iterator[Reason
 
 
 def _one_sided_weights(case: Case) -> Iterator[Reason]:
-    both = (comparison.sides for comparison in case.pairs.compared if not comparison.reference.foreign)
+    both = (comparison.sides for comparison in case.compared if not comparison.reference.foreign)
     weights = {(case.run.models_of(reference), case.run.models_of(candidate)) for reference, candidate in both}
     if extra := {sha256 for ours, theirs in weights if ours and theirs for sha256 in ours ^ theirs}:
         names = listed(dict.fromkeys(pin.name for pin in case.run.manifest.pins if pin.sha256 in extra))

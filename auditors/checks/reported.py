@@ -54,7 +54,7 @@ def _line(generation: Generation) -> int | None:
 
 def _stand_in_references(case: Case) -> Iterator[Reason]:
     """The first run of a step can show that a later one differs, but not that it is right."""
-    references = {comparison.reference for comparison in case.pairs.compared if comparison.reference.reported}
+    references = {comparison.reference for comparison in case.compared if comparison.reference.reported}
     unproven = [g for g in references if g.labels.role != "reference" and g.cached.tokens is None]
     if unproven and case.policy.required:
         cause = f"{sentence(named(unproven))} served as the reference for later steps of the same name,"

@@ -68,7 +68,7 @@ def _mostly_unanswered(case: Case) -> Iterator[Reason]:
     """The few replies that survive may be just those that a fault spares, so they can't carry a pass."""
     good = [generation for generation in case.run.judged if generation.complete and not generation.labels.is_warm_up]
     answered, keys = len(good), {generation.asked.key for generation in good}
-    lost, compared = case.counts.unanswered, sum(not c.candidate.labels.is_warm_up for c in case.pairs.compared)
+    lost, compared = case.unanswered_count, sum(not c.candidate.labels.is_warm_up for c in case.compared)
     warm_lost = lost - sum(generation.labels.role == "reference" for generation in case.unanswered)
     failing = len({generation.asked.key for generation in case.unanswered} - keys)
     advice = "Find out why from the engine's log, and run the suite again."

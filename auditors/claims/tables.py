@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from receipt.auditors.case import Case, Grade
+from receipt.auditors.case import Case
 from receipt.auditors.facts.timings import Timing, cached_share
+from receipt.auditors.judge.comparison import Comparison
+from receipt.auditors.judge.question import Grade
 from receipt.auditors.run.counters import series
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.labels import Block
-from receipt.auditors.run.run import Run, grouped
+from receipt.auditors.run.run import grouped
 
 Row = dict[str, Any]
 
@@ -40,24 +41,6 @@ def place(block: Block | None) -> Row:
     return {"block": block.id, "mode": block.mode} if block else {}
 
 
-def _as_claims_see_it(case: Case) -> Case:
-    """Claims that were written against an unlabelled bundle must keep their results.
-
-    So inferred modes fill the columns `mode` and `role` only under a policy that has the table `[modes]`.
-    """
-    if case.run.inferred and case.policy.modes is None:
-        return replace(case, run=replace(case.run, inferred={}))
-    return case
-
-
-def _mode_and_role(run: Run, part: Generation | Block) -> Row:
-    return {"mode": run.mode_of(part), "role": run.role_of(part)}
-
-
-def _inferred_mode(run: Run, part: Generation | Block) -> str | None:
-    return run.mode_of(part) if run.inferred else None
-
-
 GENERATION_COLUMNS = (
     "id path status outcome mode block workload trial start_s content reasoning tool_calls finish_reason prompt_tokens"
     " cached_tokens completion_tokens fingerprint ttft_s wall_s end_s trace role server model stream live ended_by"
@@ -68,12 +51,11 @@ GENERATION_COLUMNS = (
 
 def generation_row(case: Case, generation: Generation) -> Row:
     """One generation as a row of the table, which is also what `receipt show --json` prints."""
-    g, comparison, grade = generation, case.pairs.comparisons.get(generation.id), case.grades.get(generation.id)
+    g, comparison = generation, case.compared.get(generation) or case.negative_controls.get(generation)
     expected = g.asked.expected
     row = g.asked._asdict() | g.answer._asdict() | g.labels._asdict() | g.history._asdict()
     row |= {
-        **_mode_and_role(case.run, g),
-        "inferred_mode": _inferred_mode(case.run, g),
+        "inferred_mode": g.labels.mode if case.run.inferred else None,
         "tool_calls": list(g.answer.tool_calls),
         "prompt_tokens": g.cached.prompt_tokens,
         "cached_tokens": g.cached.tokens,
@@ -82,18 +64,22 @@ def generation_row(case: Case, generation: Generation) -> Row:
         "request_key": g.asked.key,
         "engine": case.run.engine_of(g).name,
         "expectation_met": g.answer.holds(expected) if expected else None,
-        "comparison": grade.value if grade else "reference" if g in case.pairs.references else None,
+        "comparison": _grade_word(comparison) if comparison else "reference" if g in case.pairs.references else None,
         "reference_id": comparison.reference.id if comparison else None,
-        "strength": comparison.strength.label if comparison and grade is Grade.EXACT else None,
+        "strength": comparison.strength.label if comparison and comparison.grade is Grade.EXACT else None,
     }
     return {name: row[name] if name in row else getattr(g, name) for name in GENERATION_COLUMNS.split()}
+
+
+def _grade_word(comparison: Comparison) -> str:
+    """A difference from the reference that nothing has excused is `diverged`, even if noise might yet explain it."""
+    return (Grade.DIVERGED if comparison.grade is Grade.UNSETTLED else comparison.grade).value
 
 
 @table(GENERATION_COLUMNS)
 def generations(case: Case) -> Iterator[Row]:
     """One row for each generation, negative controls included."""
-    run = _as_claims_see_it(case).run
-    return (generation_row(case, g) | _mode_and_role(run, g) for g in run.generations)
+    return (generation_row(case, g) for g in case.run.generations)
 
 
 @table(
@@ -102,14 +88,14 @@ def generations(case: Case) -> Iterator[Row]:
 )
 def blocks(case: Case) -> Iterator[Row]:
     """One row for each block. A run with marks but no generation has none, because marks alone are no evidence."""
-    run, claimed = case.run, _as_claims_see_it(case).run
+    run = case.run
     in_block = grouped(run.generations, lambda generation: generation.labels.block)
     for block in run.blocks if run.generations else ():
         server, members = run.servers.get(block.server or 0), in_block[block.id]
         yield block._asdict() | {
             "block": block.id,
-            **_mode_and_role(claimed, block),
-            "inferred_mode": _inferred_mode(run, block),
+            "role": run.modes.role(block.mode),
+            "inferred_mode": block.mode if run.inferred else None,
             "engine": server and server.engine.name,
             "binary": server and server.binary,
             "log": server and next(iter(server.process.logs), None),
@@ -124,7 +110,7 @@ def blocks(case: Case) -> Iterator[Row]:
 @table("workload mode block trial start_s wall_s generations cached_share")
 def trials(case: Case) -> Iterator[Row]:
     """One row for each pass of a workload."""
-    for trial in _as_claims_see_it(case).trials:
+    for trial in case.trials:
         yield {name: getattr(trial, name) for name in ("workload", "mode", "block", "trial", "start_s")} | {
             "wall_s": trial.wall_s if trial.timed else None,
             "generations": len(trial.generations),
@@ -135,7 +121,7 @@ def trials(case: Case) -> Iterator[Row]:
 @table(" ".join(name for name in Timing._fields if name != "speed"))
 def timings(case: Case) -> Iterator[Row]:
     """One row for each workload in each mode."""
-    return map(Timing.row, _as_claims_see_it(case).timings)
+    return map(Timing.row, case.timings)
 
 
 @table("server block mode time_s name labels value")
@@ -215,7 +201,7 @@ def distances(case: Case) -> Iterator[Row]:
     noise = case.noise.noise
     for found in sorted((d for kind in case.noise.distances for d in kind), key=lambda found: found.generation.id):
         g, scale = found.generation, noise.scale(found)
-        grade = None if g.foreign else case.grades.get(g.id)
+        comparison = case.compared.get(g)
         yield found._asdict() | {
             "id": g.id,
             "reference_id": found.reference.id,
@@ -228,5 +214,5 @@ def distances(case: Case) -> Iterator[Row]:
             "distance": found.nats,
             "noise": scale and scale.nats,
             "times_noise": noise.times_noise(found),
-            "comparison": grade and grade.value,
+            "comparison": comparison and _grade_word(comparison),
         }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from statistics import median
 from typing import NamedTuple
 
-from receipt.auditors.judge.agreement import Comparison
+from receipt.auditors.judge.comparison import Comparison
 from receipt.auditors.judge.ratio import Ratio, ratio_of
 from receipt.auditors.judge.speed import samples_of
 from receipt.auditors.judge.work import Pair

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from receipt.auditors.judge.pairing import Pairs
+from receipt.auditors.judge.comparison import Comparisons
 from receipt.auditors.judge.speed import UNLABELLED, Speed, compare_speed, is_measured, trial_of
 from receipt.auditors.judge.work import MOST_UNEQUAL
 from receipt.auditors.run.generation import Generation
@@ -82,20 +82,20 @@ def cached_share(generations: Iterable[Generation]) -> float | None:
     return sum(g.cached.tokens or 0 for g in complete) / prompts if prompts else None
 
 
-def find_trials(run: Run, pairs: Pairs) -> list[Trial]:
+def find_trials(run: Run, compared: Comparisons) -> list[Trial]:
     """The trials of the judged generations and of the baseline's."""
     labelled = any(generation.labels.workload for generation in run.generations)
-    moded = any(map(run.mode_of, run.generations))
-    cold = {comparison.reference.id for comparison in pairs.compared if not comparison.reference.foreign}
+    moded = any(generation.labels.mode for generation in run.generations)
+    cold = {comparison.reference.id for comparison in compared if not comparison.reference.foreign}
     # A setting often matters only for prompts of some lengths, which the median of all requests would hide.
     in_bands = run.inferred and not labelled and len(set(map(_band, run.judged)) - {None}) > 1
     found: dict[tuple[str, str, int, int | str | None, int], list[Generation]] = defaultdict(list)
     for g in sorted([*run.judged, *run.baseline_side], key=lambda generation: generation.id):
-        mode = run.mode_of(g) or "(none)"
-        if (labelled and not g.labels.workload) or (moded and not run.mode_of(g)):
+        mode = g.labels.mode or "(none)"
+        if (labelled and not g.labels.workload) or (moded and not g.labels.mode):
             continue
         if not moded and not labelled:  # with no labels at all, set the compared requests beside their references
-            if g.id not in cold and g.id not in pairs.comparisons:
+            if g.id not in cold and g not in compared:
                 continue
             mode = "(cold)" if g.id in cold else "(warm)"
         for workload in dict.fromkeys([g.labels.workload or UNLABELLED, _band(g) if in_bands else g.labels.trace]):
@@ -123,7 +123,7 @@ def _timed_against(run: Run, trials: list[Trial], named: str | None) -> str:
         return named
     if len(settings := [mode.name for mode in inferred if not mode.is_reference]) > 1:
         return settings[0]
-    by_role = grouped(trials, lambda trial: run.role_of(trial.generations[0]))
+    by_role = grouped(trials, lambda trial: trial.generations[0].labels.role)
     return next((trial.mode for trial in by_role["baseline"] or by_role["reference"] or trials), "")
 
 

@@ -1,1 +1,22 @@
-"""Sets replies and timings beside each other. It finds facts, and leaves every verdict to `checks`."""
+"""The way from generations to grades: is each reply as good as the one that it is held against, and as fast?
+
+Read it in this order:
+
+1. `question.py`: the three things that a reply can be held against, and the grades that it can get.
+2. `pairing.py`, `baseline.py` and `earlier.py`: which two replies are set side by side, for each question.
+3. `comparison.py`: what two such replies show. `agreement.py` compares their outputs, and `gaps.py` their numbers.
+4. `grading.py`: the only place where a difference can be excused. It asks `noise_test.py` whether the engine's own
+   arithmetic explains one, and `divergence.py` by what margins two replies parted.
+5. `inheritance.py`: what a baseline's own faults change about those grades.
+6. `speed.py`: the ratio of two runs' times.
+
+`checks/` then turns the grades into findings, and `checks/coverage.py` asks whether there are enough of them.
+
+These invariants hold throughout:
+
+- Two replies are compared only if they answer one request, on the same weights, and that request is greedy or seeded.
+- A reply is never compared with itself, and has at most one comparison for each question.
+- Every difference starts as `DIVERGED`. Only `grading.py` and `inheritance.py` give it another grade.
+- A reply that the noise test finds to be beyond the noise is never exact, even if its tokens are equal.
+- An excuse needs evidence: controls, a tolerance in the policy, or the very same reply from another server.
+"""

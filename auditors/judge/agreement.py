@@ -1,7 +1,6 @@
 """Compares two replies to one request: whether they differ, in what, and how strong the evidence is."""
 
 from enum import Enum, IntEnum
-from typing import NamedTuple
 
 from receipt.auditors.run.generation import Generation
 
@@ -41,21 +40,7 @@ class Strength(IntEnum):
 STRENGTHS = {Aspect.ENGINE_FINGERPRINT: Strength.ENGINE_FINGERPRINT, Aspect.TOKEN_IDS: Strength.TOKEN_IDS}
 
 
-class Comparison(NamedTuple):
-    """A candidate beside one reference."""
-
-    candidate: Generation
-    reference: Generation
-    differs_in: Aspect | None  # the first aspect that both have and that differs
-    strength: Strength = Strength.TEXT
-
-    @property
-    def sides(self) -> tuple[Generation, Generation]:
-        """The reference and the candidate."""
-        return self.reference, self.candidate
-
-
-def aspects(generation: Generation, with_logprobs: bool) -> dict[tuple[Aspect, object], object]:
+def aspects(generation: Generation, bit_exact: bool) -> dict[tuple[Aspect, object], object]:
     """What a reply offers for comparison. Two values are compared only if their keys are equal."""
     answer, own = generation.answer, generation.answer.engine_fingerprint or ""
     # Engines count a batch in different ways when it is streamed and when it is whole.
@@ -69,30 +54,36 @@ def aspects(generation: Generation, with_logprobs: bool) -> dict[tuple[Aspect, o
         (Aspect.FULL_ENGINE_FINGERPRINT, None): own if len(own) > SHORT_FINGERPRINT else None,
         (Aspect.COMPLETION_TOKENS, counted): answer.completion_tokens,
         (Aspect.PROMPT_TOKENS, counted): generation.cached.prompt_tokens,
-        (Aspect.LOGPROBS, None): answer.logprobs_sha256 if with_logprobs and answer.all_logprobs else None,
+        (Aspect.LOGPROBS, None): answer.logprobs_sha256 if bit_exact and answer.all_logprobs else None,
         (Aspect.SCORED_TOKENS, generation.asked.reporting): answer.logprobs.tokens_sha256,
         (Aspect.PROMPT_POSITIONS, generation.asked.reporting): len(answer.logprobs.prompt),
         (Aspect.SCORE_SHAPES, None): {path: len(numbers) for path, numbers in answer.vectors.items()} or None,
     }
-    if with_logprobs:
+    if bit_exact:
         offered[Aspect.PROMPT_LOGPROBS, None] = repr(answer.logprobs.prompt) if answer.logprobs.prompt else None
         offered[Aspect.SCORES, None] = answer.vectors or None
     return {key: value for key, value in offered.items() if value is not None}
 
 
-def compare_pair(candidate: Generation, reference: Generation, with_logprobs: bool = False) -> Comparison:
-    """Compare whatever both replies have. With `with_logprobs`, any difference in a logprob or a score counts too."""
-    ours, theirs = aspects(candidate, with_logprobs), aspects(reference, with_logprobs)
+def difference(first: Generation, second: Generation, bit_exact: bool = False) -> tuple[Aspect | None, Strength]:
+    """The first aspect that both replies have and that differs. If there is none, how much their agreement proves."""
+    ours, theirs = aspects(first, bit_exact), aspects(second, bit_exact)
     shared = [key for key in ours if key in theirs]
-    if differing := [key for key in shared if ours[key] != theirs[key]]:
-        return Comparison(candidate, reference, differing[0][0])
-    if differing_fields(candidate, reference):
-        return Comparison(candidate, reference, Aspect.OTHER_FIELD)
+    for key in shared:
+        if ours[key] != theirs[key]:
+            return key[0], Strength.TEXT
+    if differing_fields(second, first):
+        return Aspect.OTHER_FIELD, Strength.TEXT
     if not shared:  # one has text and the other has scores
-        return Comparison(candidate, reference, Aspect.TEXT)
-    if _bit_equal(candidate, reference):
-        return Comparison(candidate, reference, None, Strength.LOGPROBS)
-    return Comparison(candidate, reference, None, max(STRENGTHS.get(aspect, Strength.TEXT) for aspect, _ in shared))
+        return Aspect.TEXT, Strength.TEXT
+    if _bit_equal(second, first):
+        return None, Strength.LOGPROBS
+    return None, max(STRENGTHS.get(aspect, Strength.TEXT) for aspect, _ in shared)
+
+
+def differ(first: Generation, second: Generation) -> bool:
+    """Whether the outputs of two replies differ in anything but their numbers."""
+    return difference(first, second)[0] is not None
 
 
 def differing_fields(first: Generation, second: Generation) -> list[str]:

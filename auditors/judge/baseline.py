@@ -1,16 +1,16 @@
 """Sets each reply beside the baseline's reply to the same request: warm beside warm, and cold beside cold."""
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
 from receipt.auditors.bundle.policy import Policy
-from receipt.auditors.judge.agreement import Comparison, compare_pair
-from receipt.auditors.judge.gaps import Gaps, measure_gaps
-from receipt.auditors.judge.noise import FLOOR_NATS
+from receipt.auditors.judge.agreement import differ
+from receipt.auditors.judge.comparison import Comparison, Comparisons, compare
 from receipt.auditors.judge.pairing import Pairs
+from receipt.auditors.judge.question import Question
 from receipt.auditors.run.generation import Generation, Role
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.servers import same_weights
@@ -38,6 +38,7 @@ class Side:
 
     run: Run
     pairs: Pairs
+    compared: Comparisons  # with its own references
     shared: frozenset[int]
 
     @cached_property
@@ -50,21 +51,22 @@ class Side:
     @cached_property
     def checked(self) -> list[Generation]:
         """Those, and the warm-ups that met a reference. A warm-up proves nothing, but it can inherit a divergence."""
-        warm_ups = [found.candidate for found in self.pairs.compared if found.candidate.labels.is_warm_up]
+        warm_ups = [found.candidate for found in self.compared if found.candidate.labels.is_warm_up]
         return sorted([*self.generations, *warm_ups], key=lambda generation: generation.id)
 
     def weights_of(self, generation: Generation) -> frozenset[str]:
         """The hashes of its server's weights, or else of the weights that were named with --pin."""
         return self.run.models_of(generation) or self.run.pinned_weights
 
-    def place_of(self, generation: Generation) -> Place:
-        """Its role and mode, whether the suite declared them or they were inferred."""
-        return Place(self.run.role_of(generation), self.run.mode_of(generation))
+    @staticmethod
+    def place_of(generation: Generation) -> Place:
+        """Its role and mode."""
+        return Place(generation.labels.role, generation.labels.mode)
 
     def counterparts(self, place: Place, options: list[Generation]) -> list[Generation]:
         """Those of this side's `options` that have that role and mode. Failing that, that role, and then all."""
-        same_role = [option for option in options if self.run.role_of(option) == place.role]
-        return [option for option in same_role if self.run.mode_of(option) == place.mode] or same_role or options
+        same_role = [option for option in options if option.labels.role == place.role]
+        return [option for option in same_role if option.labels.mode == place.mode] or same_role or options
 
     def is_comparable(self, generation: Generation) -> bool:
         """Whether the request is greedy or seeded, so that its replies should be equal."""
@@ -79,33 +81,24 @@ class Repeats(NamedTuple):
     theirs: list[Generation]
 
 
-class Match(NamedTuple):
-    """A reply beside the closest of the baseline's like replies, which is the comparison's `reference`."""
-
-    comparison: Comparison
-    warm: bool  # both were cache hits
-    rival: Generation | None  # another like reply of the baseline's, which differs from the closest one
-    surplus: bool  # the baseline gave this very reply, but not as often
-
-
 class Matches(NamedTuple):
     """What the candidate has in common with its baseline."""
 
     ours: Side
     theirs: Side
     repeats: list[Repeats]  # of the requests that both were sent
-    compared: list[Match]  # in order of the candidate's id
-    gaps: Gaps  # between the numbers of the replies that were compared
     other_weights: list[Generation]  # the baseline ran these requests on other weights, or only one side's are known
 
-    def identical(self, match: Match) -> bool:
-        """Whether the two replies are equal, down to their logprobs, but for the rounding of floats."""
-        gaps = self.gaps.get(match.comparison.candidate.id, ())
-        return not match.comparison.differs_in and all(gap.size <= FLOOR_NATS for gap in gaps)
+    def from_one_server(self, comparison: Comparison) -> bool:
+        """Whether one process gave both replies. Its agreement with itself excuses nothing."""
+        twin, reply = comparison.sides
+        return (
+            self.ours.run.bundle is self.theirs.run.bundle and reply.server is not None and reply.server == twin.server
+        )
 
 
-def match(ours: Side, theirs: Side, policy: Policy) -> Matches:
-    """Find the baseline's like reply for each of the candidate's, and compare the two."""
+def match(ours: Side, theirs: Side) -> Matches:
+    """Find the requests that both sides were sent, on the same weights."""
     by_request = grouped(theirs.checked, lambda generation: generation.asked.key)
     requests = grouped(ours.checked, lambda g: (g.asked.key, ours.place_of(g), ours.weights_of(g)))
     repeats, other_weights = [], []
@@ -114,11 +107,7 @@ def match(ours: Side, theirs: Side, policy: Policy) -> Matches:
             repeats.append(Repeats(place, members, alike))
         elif by_request[key]:
             other_weights += members
-    comparable = (both for both in repeats if ours.is_comparable(both.ours[0]))
-    compared = [found for both in comparable for found in _matches(both, theirs, policy)]
-    compared.sort(key=lambda found: found.comparison.candidate.id)
-    gaps = measure_gaps([found.comparison for found in compared], [ours.run, theirs.run])
-    return Matches(ours, theirs, repeats, compared, gaps, other_weights)
+    return Matches(ours, theirs, repeats, other_weights)
 
 
 def is_repeat(generation: Generation, policy: Policy) -> bool:
@@ -165,15 +154,18 @@ LIKENESS: tuple[Callable[[Generation], Hashable], ...] = (
 )
 
 
-def _matches(repeats: Repeats, baseline: Side, policy: Policy) -> Iterator[Match]:
-    sides = repeats.ours, repeats.theirs
-    ours, theirs = (grouped((g for g in side if g.complete), lambda g: warmth(g, policy)) for side in sides)
-    for served, replies in ours.items():
-        if options := baseline.counterparts(repeats.place, theirs[served]):
-            yield from _like_matches(replies, options, served is Warmth.WARM, policy)
+def compare_with_baseline(matches: Matches, policy: Policy) -> Iterator[Comparison]:
+    """Compare each reply with the closest of those that the baseline served in the same way."""
+    for place, *sides in matches.repeats:
+        if not matches.ours.is_comparable(sides[0][0]):
+            continue
+        ours, theirs = (grouped((g for g in side if g.complete), lambda g: warmth(g, policy)) for side in sides)
+        for served, replies in ours.items():
+            if options := matches.theirs.counterparts(place, theirs[served]):
+                yield from _closest(replies, options, policy)
 
 
-def _like_matches(replies: list[Generation], options: list[Generation], warm: bool, policy: Policy) -> Iterator[Match]:
+def _closest(replies: list[Generation], options: list[Generation], policy: Policy) -> Iterator[Comparison]:
     indexes = [grouped(options, likeness) for likeness in LIKENESS]
     their_texts = grouped(options, lambda option: option.answer.fingerprint)
     # The cached count changes an engine's arithmetic, so only replies with one count are expected to agree.
@@ -185,6 +177,6 @@ def _like_matches(replies: list[Generation], options: list[Generation], warm: bo
         for seen, reply in enumerate(same_text):
             found = (index.get(likeness(reply)) for likeness, index in zip(LIKENESS, indexes, strict=True))
             closest = next(filter(None, found))[0]
-            rival = next((g for g in variants[closest.cached.tokens] if compare_pair(g, closest).differs_in), None)
+            rival = next((g for g in variants[closest.cached.tokens] if differ(closest, g)), None)
             surplus = seen * len(options) >= len(their_texts[text]) * len(replies)
-            yield Match(compare_pair(reply, closest, policy.evidence == "logprobs"), warm, rival, surplus)
+            yield replace(compare(closest, reply, Question.BASELINE, policy.bit_exact), rival=rival, surplus=surplus)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from receipt.auditors.bundle.text import shared_length
 from receipt.auditors.dialects.reply import Reply
 from receipt.auditors.dialects.tokens import Token
-from receipt.auditors.judge.pairing import Pairs
 from receipt.auditors.run.generation import Answer, Generation
 from receipt.auditors.run.run import Run
 
@@ -63,19 +62,8 @@ class Divergence:
         return f"{said} Each side preferred its own token by, in nats: {first} {margins[0]}, {second} {margins[1]}."
 
 
-Divergences = dict[tuple[Generation, Generation], Divergence]
-
-
-def locate_divergences(pairs: Pairs, run: Run, outside: Run | None, every: bool) -> Divergences:
-    """Locate the first few differing pairs, or `every` one, and the first few references that disagree."""
-    wanted = [comparison.sides for comparison in pairs.comparisons.values() if comparison.differs_in]
-    wanted = wanted if every else wanted[:LOCATED]
-    wanted += [group.unstable for group in pairs.groups if group.unstable][:LOCATED]
-    return locate_pairs(wanted, [run, outside] if outside else [run])
-
-
-def locate_pairs(pairs: Sequence[tuple[Generation, Generation]], runs: Iterable[Run]) -> Divergences:
-    """Locate each pair, with the tokens of its replies read again from the runs that hold them."""
+def locate(pairs: Sequence[tuple[Generation, Generation]], runs: Iterable[Run] = ()) -> list[Divergence]:
+    """Find where each pair first differs. Given the runs that hold them, also find the token and the margins."""
     partings: dict[Generation, set[int]] = defaultdict(set)
     for both in pairs:
         for side in both:
@@ -93,7 +81,7 @@ def locate_pairs(pairs: Sequence[tuple[Generation, Generation]], runs: Iterable[
         return Tokens(reply.all_token_ids() or [], scored) if len(reply.choices) == 1 else None
 
     tokens = {side: found for run in runs for side, found in run.from_replies(partings, read).items()}
-    return {(first, second): locate(first, second, tokens.get(first), tokens.get(second)) for first, second in pairs}
+    return [_locate(first, second, tokens.get(first), tokens.get(second)) for first, second in pairs]
 
 
 def _partings(first: Generation, second: Generation) -> Iterable[int]:
@@ -117,10 +105,7 @@ def _channels(answer: Answer) -> dict[str, str]:
     }
 
 
-def locate(
-    first: Generation, second: Generation, left: Tokens | None = None, right: Tokens | None = None
-) -> Divergence:
-    """Find where two replies first differ. With their tokens, also find the token and the margins."""
+def _locate(first: Generation, second: Generation, left: Tokens | None, right: Tokens | None) -> Divergence:
     ours, theirs = _channels(first.answer), _channels(second.answer)
     channel = next((name for name in ours if ours[name] != theirs[name]), "content")
     texts = ours[channel], theirs[channel]

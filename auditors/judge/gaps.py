@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from itertools import pairwise
 from operator import sub
@@ -11,10 +11,10 @@ from typing import NamedTuple
 from receipt.auditors.dialects.reply import Reply
 from receipt.auditors.dialects.request import digest
 from receipt.auditors.dialects.tokens import ROW_LOGPROB
-from receipt.auditors.judge.agreement import Comparison
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run
 
+FLOAT_SLACK = 1e-9
 NEARLY_EQUAL = 1e-4  # nats
 LEAST_SCORE = 0.1  # a score is measured against the largest in its reply, or against this, as its rounding is
 
@@ -27,6 +27,10 @@ class Measure(Enum):
     SCORES = "numbers"
 
 
+# No rounding explains a gap this large between replies whose tokens are equal. Healthy llama.cpp stays under 0.4 nats.
+WIDEST_GAPS = {Measure.LOGPROBS: 1.0, Measure.PROMPT_LOGPROBS: 1.0, Measure.SCORES: 0.02}
+
+
 class Gap(NamedTuple):
     """The largest difference of one kind between two replies."""
 
@@ -34,34 +38,16 @@ class Gap(NamedTuple):
     measure: Measure
     where: str
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether no rounding explains it."""
+        return self.size >= WIDEST_GAPS[self.measure] - FLOAT_SLACK
+
     def __str__(self) -> str:
         if math.isinf(self.size):
             return f"only one of them has real {self.measure.value} at {self.where}"
         amount = f"{self.size:.2%} of their size" if self.measure is Measure.SCORES else f"{self.size:.3g} nats"
         return f"their {self.measure.value} differ by up to {amount}, at {self.where}"
-
-
-Gaps = dict[int, list[Gap]]  # by the candidate's id; only for those that have any
-
-
-def measure_gaps(comparisons: Collection[Comparison], runs: Sequence[Run]) -> Gaps:
-    """The gaps in each comparison. Where the outputs differ, only the prompts' logprobs can be set side by side."""
-    agreeing = [comparison for comparison in comparisons if not comparison.differs_in]
-    gaps = {comparison.candidate.id: list(gaps_between(*comparison.sides)) for comparison in agreeing}
-    gaps |= {c.candidate.id: list(_prompt_gap(*c.sides)) for c in comparisons if c.differs_in}
-    # A confident token's own logprob hardly moves, so where those are nearly equal the alternatives are looked at too.
-    unsure = [
-        c
-        for c in agreeing
-        if _alternatives_differ(*c.sides) and all(gap.size < NEARLY_EQUAL for gap in gaps[c.candidate.id])
-    ]
-    sides = {side for comparison in unsure for side in comparison.sides}
-    tokens = {side: listed for run in runs for side, listed in run.from_replies(sides, _Alternatives).items()}
-    for comparison in unsure:
-        sizes = map(_alternatives_gap, *(tokens[side] for side in comparison.sides))
-        found = [*gaps[comparison.candidate.id], *_largest(sizes, Measure.LOGPROBS, "an alternative to token")]
-        gaps[comparison.candidate.id] = [max(found, key=lambda gap: gap.size)] if found else []
-    return {number: found for number, found in gaps.items() if found}
 
 
 def gaps_between(reference: Generation, candidate: Generation) -> Iterator[Gap]:
@@ -71,14 +57,15 @@ def gaps_between(reference: Generation, candidate: Generation) -> Iterator[Gap]:
     # An engine that wasn't asked for logprobs may fill their place with nulls.
     if reference.asked.reporting == candidate.asked.reporting or all(any(map(math.isfinite, side)) for side in sides):
         yield from _logprob_gap(*sides, Measure.LOGPROBS, "token")
-    yield from _prompt_gap(reference, candidate)
+    yield from prompt_gaps(reference, candidate)
     if first.vectors != second.vectors:
         scale = max([LEAST_SCORE, *(abs(numbers[0]) for numbers in first.vectors.values() if len(numbers) == 1)])
         size, name = max((_apart(ours, second.vectors[name], scale), name) for name, ours in first.vectors.items())
         yield Gap(size, Measure.SCORES, name)
 
 
-def _prompt_gap(reference: Generation, candidate: Generation) -> Iterator[Gap]:
+def prompt_gaps(reference: Generation, candidate: Generation) -> Iterator[Gap]:
+    """The largest gap between the logprobs of their prompts' own tokens, if there is one."""
     both = reference.answer.logprobs.prompt, candidate.answer.logprobs.prompt
     return _logprob_gap(*both, Measure.PROMPT_LOGPROBS, "prompt token")
 
@@ -100,9 +87,22 @@ def _apart(first: Sequence[float], second: Sequence[float], scale: float) -> flo
     return math.dist(first, second) / size if size else 0.0
 
 
-def _alternatives_differ(first: Generation, second: Generation) -> bool:
+def may_hide_a_gap(first: Generation, second: Generation, gaps: Iterable[Gap]) -> bool:
+    """A confident token's own logprob hardly moves, so where those are nearly equal the alternatives matter too."""
     digests = {first.answer.logprobs.alternatives_sha256, second.answer.logprobs.alternatives_sha256}
-    return len(digests - {None}) == 2 and first.asked.reporting == second.asked.reporting
+    differ = len(digests - {None}) == 2 and first.asked.reporting == second.asked.reporting
+    return differ and all(gap.size < NEARLY_EQUAL for gap in gaps)
+
+
+def alternatives_gaps(pairs: Sequence[tuple[Generation, Generation]], runs: Iterable[Run]) -> Iterator[Gap | None]:
+    """The largest gap between the alternatives of each pair. Too many to keep, those are read again."""
+    wanted = {side for pair in pairs for side in pair}
+    listed: dict[Generation, _Alternatives] = {}
+    for run in runs:
+        listed |= run.from_replies(wanted, _Alternatives)
+    for first, second in pairs:
+        sizes = map(_alternatives_gap, listed[first], listed[second])
+        yield next(_largest(sizes, Measure.LOGPROBS, "an alternative to token"), None)
 
 
 class _Alternatives:

@@ -1,4 +1,4 @@
-"""What the noise test returns. The test itself is in `checks/noise.py`, because it decides levels."""
+"""What the noise test returns."""
 
 from dataclasses import dataclass, field
 from functools import cached_property

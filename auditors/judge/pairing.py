@@ -1,12 +1,15 @@
 """Finds each request's references, and compares its other replies with them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from receipt.auditors.bundle.policy import Policy
-from receipt.auditors.judge.agreement import Comparison, aspects, compare_pair, differing_fields
+from receipt.auditors.judge.agreement import aspects, differing_fields
+from receipt.auditors.judge.comparison import Comparison, compare
+from receipt.auditors.judge.question import Question
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.servers import same_weights
@@ -22,7 +25,7 @@ class Group:
     unstable: tuple[Generation, Generation] | None  # two references that disagree
     other_weights: bool  # its only references ran other weights
 
-    @property
+    @cached_property
     def good_references(self) -> list[Generation]:
         """The references that have output."""
         return [reference for reference in self.references if reference.complete]
@@ -30,11 +33,9 @@ class Group:
 
 @dataclass(frozen=True)
 class Pairs:
-    """The groups and comparisons of a run. Negative controls are compared too, but kept apart."""
+    """The requests of a run, each with its references."""
 
     groups: list[Group]
-    compared: list[Comparison]  # in order of the candidate's id
-    negative_controls: list[Comparison]
 
     @cached_property
     def group_of(self) -> dict[int, Group]:
@@ -42,32 +43,25 @@ class Pairs:
         return {member.id: group for group in self.groups for member in group.members}
 
     @cached_property
-    def comparisons(self) -> dict[int, Comparison]:
-        """Every comparison by its candidate's id, negative controls included."""
-        return {comparison.candidate.id: comparison for comparison in (*self.compared, *self.negative_controls)}
-
-    @cached_property
     def references(self) -> set[Generation]:
         """Every generation that serves as a reference, from this bundle or another."""
         return {reference for group in self.groups for reference in group.references}
 
 
-def pair(run: Run, policy: Policy, outside: Run | None = None) -> Pairs:
-    """Pair a run's requests. References may also come from `outside`, unless it ran another build or model."""
-    sources = [run, outside] if outside and not pin_disagreements(run, outside) else [run]
-    answered = [(g, source.models_of(g)) for source in sources for g in source.judged if g.answer.fingerprint]
-    answers = grouped(answered, lambda answer: answer[0].asked.key)
+def sources(run: Run, outside: Run | None) -> list[Run]:
+    """The runs that references may come from. One given with --references must have run the same build and model."""
+    return [run, outside] if outside and not pin_disagreements(run, outside) else [run]
 
-    def groups_of(generations: list[Generation]) -> list[Group]:
-        requests = grouped(generations, lambda generation: (generation.asked.key, run.models_of(generation)))
-        return [_group(run, policy, members, answers[key]) for (key, _), members in requests.items()]
 
-    def comparisons_in(groups: list[Group]) -> list[Comparison]:
-        found = (comparison for group in groups for comparison in _comparisons(group, policy.evidence == "logprobs"))
-        return sorted(found, key=lambda comparison: comparison.candidate.id)
-
-    groups = groups_of(run.judged)
-    return Pairs(groups, comparisons_in(groups), comparisons_in(groups_of(run.negative_controls)))
+def pair(generations: list[Generation], runs: list[Run], policy: Policy) -> Pairs:
+    """Group these generations of the first run by their request, and find references for them in any of the runs."""
+    answers: dict[str, list[tuple[Generation, frozenset[str]]]] = defaultdict(list)
+    for source in runs if generations else ():
+        for generation in source.judged:
+            if generation.answer.fingerprint:
+                answers[generation.asked.key].append((generation, source.models_of(generation)))
+    requests = grouped(generations, lambda generation: (generation.asked.key, runs[0].models_of(generation)))
+    return Pairs([_group(runs[0], policy, members, answers[key]) for (key, _), members in requests.items()])
 
 
 def pin_disagreements(run: Run, outside: Run) -> list[str]:
@@ -87,24 +81,20 @@ def _group(
     run: Run, policy: Policy, members: list[Generation], answers: list[tuple[Generation, frozenset[str]]]
 ) -> Group:
     models = run.models_of(members[0])
-    references = _references([generation for generation, theirs in answers if same_weights(models, theirs)])
-    other_weights = not references and bool(_references([generation for generation, _ in answers]))
+    references = _references([generation for generation, theirs in answers if same_weights(models, theirs)], run)
+    other_weights = not references and bool(_references([generation for generation, _ in answers], run))
     served = [g for g in (*members, *references) if g.server and not g.foreign] or members
     comparable = policy.deterministic or all(_repeatable(run, g) for g in {g.server: g for g in served}.values())
-    unstable = _disagreement(references, policy.evidence == "logprobs") if comparable else None
-    if (
-        unstable
-        and run.inferred
-        and (off := [g for g in references if not g.foreign and run.role_of(g) == "reference"])
-    ):
+    unstable = _disagreement(references, policy.bit_exact) if comparable else None
+    if unstable and run.inferred and (off := [g for g in references if not g.foreign and g.labels.role == "reference"]):
         # While all the cold replies agree, any of them will do. Once they don't, the cache-off servers decide.
-        references, unstable = off, _disagreement(off, policy.evidence == "logprobs")
+        references, unstable = off, _disagreement(off, policy.bit_exact)
     return Group(members, references, comparable, unstable, other_weights)
 
 
-def _references(answers: list[Generation]) -> list[Generation]:
+def _references(answers: list[Generation], run: Run) -> list[Generation]:
     """Replies of a reference mode, and cold ones from another bundle. Failing those, replies measured cold."""
-    declared = [g for g in answers if (g.cached.tokens == 0 if g.foreign else g.labels.role == "reference")]
+    declared = [g for g in answers if (g.cached.tokens == 0 if g.foreign else run.is_declared_reference(g))]
     return declared or [g for g in answers if g.cached.tokens == 0] or _first_step(answers)
 
 
@@ -120,11 +110,11 @@ def _repeatable(run: Run, generation: Generation) -> bool:
     return asked.greedy or seeded or any(re.search(flag, command) for flag in engine.greedy)
 
 
-def _disagreement(references: list[Generation], with_logprobs: bool) -> tuple[Generation, Generation] | None:
+def _disagreement(references: list[Generation], bit_exact: bool) -> tuple[Generation, Generation] | None:
     first_seen: dict[object, tuple[object, Generation]] = {}
     first_asking: dict[bytes, Generation] = {}
     for reference in references:
-        for key, value in aspects(reference, with_logprobs).items():
+        for key, value in aspects(reference, bit_exact).items():
             if first_seen.setdefault(key, (value, reference))[0] != value:
                 return first_seen[key][1], reference
         if differing_fields(alike := first_asking.setdefault(reference.asked.reporting, reference), reference):
@@ -132,22 +122,29 @@ def _disagreement(references: list[Generation], with_logprobs: bool) -> tuple[Ge
     return None
 
 
-def _comparisons(group: Group, with_logprobs: bool) -> Iterator[Comparison]:
-    if not group.references or not group.comparable or group.unstable:
-        return
-    # The references agree, so one comparison for each kind of evidence is enough.
+def compare_with_references(pairs: Pairs, policy: Policy) -> Iterator[Comparison]:
+    """Compare each reply whose references agree with each other."""
+    for group in pairs.groups:
+        if not group.references or not group.comparable or group.unstable:
+            continue
+        references, kinds = set(group.references), _one_of_each_kind(group.references, policy.bit_exact)
+        for member in group.members:
+            if member.complete and member not in references and member.labels.role != "reference":
+                options = (compare(reference, member, Question.REFERENCE, policy.bit_exact) for reference in kinds)
+                yield max(options, key=_telling)
+
+
+def _one_of_each_kind(references: list[Generation], bit_exact: bool) -> list[Generation]:
+    """References that agree differ only in the evidence that they offer, so one of each kind is enough."""
     kinds: dict[object, Generation] = {}
-    for g in group.references:
-        evidence = *aspects(g, with_logprobs), g.answer.all_logprobs, not g.answer.logprobs_sha256, g.asked.reporting
+    for g in references:
+        evidence = *aspects(g, bit_exact), g.answer.all_logprobs, not g.answer.logprobs_sha256, g.asked.reporting
         kinds.setdefault(evidence, g)
-    references = set(group.references)
-    for member in group.members:
-        if member.complete and member not in references and member.labels.role != "reference":
-            yield max((compare_pair(member, reference, with_logprobs) for reference in kinds.values()), key=_telling)
+    return list(kinds.values())
 
 
 def _telling(comparison: Comparison) -> tuple[int, ...]:
     """A difference tells more than any agreement. Then comes the reference that gives the most evidence."""
-    candidate, reference, differs_in, strength = comparison
+    reference, candidate = comparison.sides
     alike = reference.asked.reporting == candidate.asked.reporting, reference.asked.stream == candidate.asked.stream
-    return differs_in is not None, strength, bool(reference.answer.logprobs.measured), *alike
+    return comparison.differs_in is not None, comparison.strength, bool(reference.answer.logprobs.measured), *alike

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from receipt.auditors.dialects.remainder import Kept
+from receipt.auditors.findings import ids
 from receipt.auditors.run.logprobs import Logprobs
 from receipt.auditors.wording import listed
 
@@ -254,11 +255,6 @@ class Generation:
         if self.foreign:
             return f"exchange {self.id} of the references bundle"
         return f"exchange {self.id} ({self.labels.mode})" if self.labels.mode else f"exchange {self.id}"
-
-
-def ids(generations: Iterable[Generation]) -> tuple[int, ...]:
-    """The exchange numbers of those that are in the audited bundle, in order."""
-    return tuple(sorted({generation.id for generation in generations if not generation.foreign}))
 
 
 def named(generations: Iterable[Generation]) -> str:

@@ -42,9 +42,12 @@ class Modes(NamedTuple):
     """Every named mode, with the roles that it was given. More than one role is a contradiction."""
 
     declared: dict[str, set[Role]]
+    inferred_references: frozenset[str] = frozenset()  # in a run that named no mode
 
     def role(self, mode: str | None) -> Role:
         """A role that was given once holds for every block of the mode."""
+        if mode in self.inferred_references:
+            return "reference"
         return max(self.declared.get(mode or "", ()), default="candidate")
 
 

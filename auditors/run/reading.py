@@ -33,5 +33,10 @@ def read_run(bundle: Bundle, foreign: bool = False) -> Run:
         settled += with_history(with_cached_counts(run, server), flushes[server.id])
     run = replace(run, generations=sorted(settled, key=lambda generation: generation.id))
     # 4. Set aside the controls and canaries, which only measure the engine's noise.
-    cold_requests, lookalikes = recognise(run)
+    return with_controls(run)
+
+
+def with_controls(run: Run) -> Run:
+    """The run with its controls and canaries recognised. That must be done again whenever its labels change."""
+    cold_requests, lookalikes = recognise(replace(run, cold_requests=(), lookalikes=()))
     return replace(run, cold_requests=cold_requests, lookalikes=lookalikes)

@@ -15,7 +15,7 @@ from receipt.auditors.dialects import read_exchange, read_request
 from receipt.auditors.dialects.reply import Reply
 from receipt.auditors.dialects.request import Request
 from receipt.auditors.run.cold_requests import ColdRequest, Lookalike
-from receipt.auditors.run.generation import Generation, Role
+from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.labels import Block, InferredMode, Modes
 from receipt.auditors.run.logs import Logs
 from receipt.auditors.run.servers import Server
@@ -86,6 +86,23 @@ class Run:
         return [generation for generation in self.generations if generation not in exempt]
 
     @cached_property
+    def declared_references(self) -> list[Generation]:
+        """The generations that the suite said were cold."""
+        return list(filter(self.is_declared_reference, self.judged))
+
+    def is_declared_reference(self, generation: Generation) -> bool:
+        """Whether the suite said that it was cold. A mode that was only inferred promises nothing."""
+        return generation.labels.role == "reference" and not self.inferred
+
+    @cached_property
+    def _own(self) -> set[Generation]:
+        return set(self.generations)
+
+    def holds(self, generation: Generation) -> bool:
+        """Whether it is one of this run's, so that its number means something here."""
+        return generation in self._own
+
+    @cached_property
     def on_server(self) -> dict[int | None, list[Generation]]:
         """The generations by their server's id."""
         return grouped(self.generations, lambda generation: generation.server)
@@ -140,18 +157,6 @@ class Run:
         index = bisect_right(blocks, time_s, key=lambda block: block.start_s) - 1
         return blocks[max(index, 0)] if blocks and (server or index >= 0) else None
 
-    def mode_of(self, part: Generation | Block) -> str | None:
-        """The mode to show it under: the one that the suite declared, or else the one inferred from its server."""
-        if inferred := self.inferred.get(part.server or 0):
-            return inferred.name
-        return part.mode if isinstance(part, Block) else part.labels.mode
-
-    def role_of(self, part: Generation | Block) -> Role:
-        """The role of that mode."""
-        if inferred := self.inferred.get(part.server or 0):
-            return "reference" if inferred.is_reference else "candidate"
-        return self.modes.role(part.mode) if isinstance(part, Block) else part.labels.role
-
     def engine_of(self, generation: Generation) -> Engine:
         """What is known about the engine that was asked."""
         if generation.reported:
@@ -184,7 +189,7 @@ class Run:
 
         Only one reply is in memory at a time.
         """
-        own = {generation.id: generation for generation in self.generations if generation in wanted} if wanted else {}
+        own = {generation.id: generation for generation in wanted if self.holds(generation)}
 
         def reduced(exchange: Exchange) -> tuple[Generation, Item]:
             return own[exchange.id], reduce(own[exchange.id], read_exchange(exchange)[1])

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from receipt.auditors.run.controls import recognise
 from receipt.auditors.run.generation import Role
 from receipt.auditors.run.labels import Modes
+from receipt.auditors.run.reading import with_controls
 from receipt.auditors.run.run import Run
 
 SWAPPED: dict[Role, Role] = {"baseline": "candidate", "candidate": "baseline"}
@@ -17,6 +17,4 @@ def baseline_as_candidate(run: Run) -> Run:
     ]
     roles = {mode: SWAPPED.get(run.modes.role(mode), run.modes.role(mode)) for mode in run.modes.declared}
     declared: dict[str, set[Role]] = {mode: {role} for mode, role in roles.items() if role != "negative_control"}
-    turned = replace(run, generations=generations, modes=Modes(declared), cold_requests=(), lookalikes=())
-    cold_requests, lookalikes = recognise(turned)
-    return replace(turned, cold_requests=cold_requests, lookalikes=lookalikes)
+    return with_controls(replace(run, generations=generations, modes=Modes(declared)))

@@ -4,7 +4,7 @@ import hashlib
 from bisect import bisect_right
 from itertools import accumulate
 
-from receipt.auditors import Agreement, Case, Generation, Record
+from receipt.auditors import Case, Generation, Grade, Record
 from receipt.challenge.copies import Copy
 from receipt.challenge.edits import cut_short, rewrite_text, set_cached
 from receipt.challenge.kinds import kind
@@ -15,8 +15,8 @@ TIME_KEYS = ("t_s", "start_s", "end_s", "after_s", "duration_s")
 
 def _same_as_baseline(case: Case) -> list[Generation]:
     """The replies that are exactly the baseline's, and that the baseline gives every time."""
-    matches = case.against.graded(Agreement.EXACT) if case.against else []
-    return [match.comparison.candidate for match in matches if not match.rival]
+    same = case.against.compared.graded(Grade.EXACT) if case.against else []
+    return [comparison.candidate for comparison in same if not comparison.rival]
 
 
 @kind("a reply made to differ from the baseline's", "baseline")
@@ -46,7 +46,7 @@ def _missed(copy: Copy, case: Case) -> bool:
 def _other_weights(copy: Copy, case: Case) -> bool:
     if not case.against:
         return False
-    servers = {generation.server for generation in case.against.agreements}
+    servers = {generation.server for generation in case.against.compared.by_candidate}
     servers -= {generation.server for generation in case.run.baseline_side}
     pins = [pin for pin in copy.predicate["pins"] if pin["kind"] == "model" and pin.get("server", 0) in servers]
     for pin in pins:

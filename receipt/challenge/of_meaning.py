@@ -15,7 +15,7 @@ OTHER_HASH = hashlib.sha256(b"another build").hexdigest()
 
 def _exact(case: Case, fit: Callable[[Comparison], object] = lambda _: True) -> list[Generation]:
     """One candidate that fits, if there is any."""
-    return [comparison.candidate for comparison in case.graded(Grade.EXACT) if fit(comparison)][-1:]
+    return [comparison.candidate for comparison in case.compared.graded(Grade.EXACT) if fit(comparison)][-1:]
 
 
 def _has_text(comparison: Comparison) -> bool:

@@ -77,7 +77,7 @@ def _placeholders(copy: Copy, case: Case) -> bool:
 
 @kind("a greedy token made less likely than its rival", "exactness")
 def _not_greedy(copy: Copy, case: Case) -> bool:
-    excused = (pair for pair in case.noise.distances.pairs if case.grades[pair.generation.id] is Grade.WITHIN_NOISE)
+    excused = (found.distance for found in case.compared.graded(Grade.WITHIN_NOISE) if found.distance)
     pair, positions, edited = next(excused, None), count(), []
 
     def edit(part: Record) -> None:
@@ -110,7 +110,7 @@ def _unrelated(copy: Copy, case: Case) -> bool:
         request.pop("base64", None)
 
     # With no controls a run is judged by its text, so only one whose text differs is refused.
-    controls = _own(case.noise.distances.controls) if case.graded(Grade.WITHIN_NOISE) else []
+    controls = _own(case.noise.distances.controls) if case.compared.graded(Grade.WITHIN_NOISE) else []
     copy.edit_exchanges((control.id for control in controls), edit)
     return bool(controls)
 

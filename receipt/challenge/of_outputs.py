@@ -15,7 +15,7 @@ PLAIN_SCORES = re.compile(r'"(embedding|probs)":\s*\[\s*[-\d]|score":\s*-?\d+\.'
 
 def _exact_pairs(case: Case) -> list[tuple[Generation, Generation]]:
     """References and exact candidates that asked for the same fields, so that any change to one is a difference."""
-    sides = (comparison.sides for comparison in case.graded(Grade.EXACT))
+    sides = (comparison.sides for comparison in case.compared.graded(Grade.EXACT))
     return [(a, b) for a, b in sides if a.asked.reporting == b.asked.reporting and a.answer.ended and b.answer.ended]
 
 
@@ -61,9 +61,7 @@ def _json(copy: Copy, case: Case) -> bool:
 
 @kind("every candidate refused", "responses")
 def _refused(copy: Copy, case: Case) -> bool:
-    found = [
-        comparison.candidate for comparison in case.pairs.compared if comparison.reference.labels.role == "reference"
-    ]
+    found = [comparison.candidate for comparison in case.compared if comparison.reference.labels.role == "reference"]
     over_http = [generation.id for generation in found if dialect_of("POST", generation.asked.path)]
     copy.edit_exchanges(over_http, lambda record: record.update(response=None, server=None, ended_by="refused"))
     return bool(over_http)

@@ -152,7 +152,7 @@ class Shrinker:
             ).features()
             if features.cold is not Cold.FIRST_SIGHT and client.has_logprobs:
                 # On an exact engine a different text is enough. A smaller change has to be set against controls.
-                text_differs = any(comparison.differs_in for comparison in case.pairs.compared)
+                text_differs = any(comparison.differs_in for comparison in case.compared)
                 noisy = not is_exact(Controls(client), factory) or (features.noisy and not text_differs)
         except NoVerdict as error:
             if not any(map(obstacle, client.answers)):  # The trials will name such a state, if it lasts.

@@ -171,29 +171,29 @@ UNREPORTED = send(whole(cached=None), whole(cached=None))
 
 
 @pytest.mark.parametrize(
-    ("base", "new", "said"),
+    ("base", "new", "rule"),
     [
-        (prompts([1]), prompts([2]), "nothing in common"),
-        (prompts(range(5)), prompts([0]), "too little in common"),
-        (prompts([0]), prompts(range(5)), "too little in common"),
-        (prompts([]), prompts([1]), "nothing in common"),
-        (WARM_UP, WARM_UP, "nothing in common"),
-        (prompts([1], cached=0), prompts([1]), "compared only with a hit"),
-        (prompts([1]), prompts([1], cached=0), "compared only with a hit"),
-        (prompts([1]), prompts([1], cached=None), "compared only with a hit"),
-        (cold_then_warm, send(whole(), whole()), "missed the cache for 1 of the baseline's 1 hit"),
-        (cold_then_warm, send(whole()), "missed the cache"),
-        (send(whole(), *[warm()] * 5), send(whole(), warm(), *[whole()] * 4), "missed the cache for 4 of"),
-        (SAMPLED, SAMPLED, "sampled"),
-        (BLANK, BLANK, "had text"),
-        (UNREPORTED, UNREPORTED, "warm can't be told from cold"),
-        (send(warm(), warm(OTHER)), send(warm(WRONG)), "doesn't repeat itself"),
-        (send(warm(), warm(), warm(WRONG)), send(*[warm(WRONG)] * 3), "one of them more often"),
+        (prompts([1]), prompts([2]), "too-little-in-common"),
+        (prompts(range(5)), prompts([0]), "too-little-in-common"),
+        (prompts([0]), prompts(range(5)), "too-little-in-common"),
+        (prompts([]), prompts([1]), "too-little-in-common"),
+        (WARM_UP, WARM_UP, "too-little-in-common"),
+        (prompts([1], cached=0), prompts([1]), "too-little-compared"),
+        (prompts([1]), prompts([1], cached=0), "too-little-compared"),
+        (prompts([1]), prompts([1], cached=None), "too-little-compared"),
+        (cold_then_warm, send(whole(), whole()), "too-little-compared"),
+        (cold_then_warm, send(whole()), "too-little-compared"),
+        (send(whole(), *[warm()] * 5), send(whole(), warm(), *[whole()] * 4), "too-little-compared"),
+        (SAMPLED, SAMPLED, "too-little-compared"),
+        (BLANK, BLANK, "too-little-compared"),
+        (UNREPORTED, UNREPORTED, "too-little-compared"),
+        (send(warm(), warm(OTHER)), send(warm(WRONG)), "baseline-unsettled"),
+        (send(warm(), warm(), warm(WRONG)), send(*[warm(WRONG)] * 3), "baseline-unsettled"),
     ],
 )
-def test_it_never_passes_on_nothing(sides, base, new, said):
-    audit = sides.run(base, new).audit()
-    assert (audit.verdict, said in finding(audit, "baseline").message) == ("inconclusive", True), audit.findings
+def test_it_never_passes_on_nothing(base, new, rule):
+    audit = Sides("mode").run(base, new).audit()
+    assert (audit.verdict, finding(audit, "baseline").rule) == ("inconclusive", rule), audit.findings
 
 
 def test_a_few_lost_hits_are_a_warning(sides):
@@ -245,7 +245,7 @@ class TestTheBaselineMode:
     def test_a_header_names_it(self):
         draft = Draft()
         draft.ask(warm(), labels={"Mode": "base", "Role": "baseline"})
-        draft.ask(warm(), labels={"Mode": "new"})
+        draft.server().ask(warm(), labels={"Mode": "new"})
         assert (draft.audit().verdict, [row["role"] for row in draft.rows()]) == ("pass", ["baseline", "candidate"])
 
     def test_alone_it_proves_nothing_but_can_serve_another_bundle(self):

@@ -72,7 +72,7 @@ class TestAccounting:
         assert found(draft.audit()) == []
         for number in range(10):
             draft.ask(prompt=f"{PROMPT}{number}", cached=990)
-        assert "Only 1 of 11" in finding(draft.audit(), "coverage").message
+        assert len(finding(draft.audit(), "coverage").exchanges) == 10
 
     def test_warm_ups_with_no_reference_do_not_count_against_a_run(self):
         draft = Draft().pair()

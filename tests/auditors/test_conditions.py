@@ -84,6 +84,6 @@ def test_first_token_times_pair_each_hit_with_its_reference_and_leave_out_crowde
         if number == 6:
             draft.ask(prompt="Something beside it.", start=draft.now - 0.2)
     case = draft.audit().case
-    short, long = first_token_times(case.pairs.compared, case.is_hit)
+    short, long = first_token_times(case.compared, case.is_hit)
     assert (short.prompts, short.cold_s, short.ratio.words) == (6, 1.25, "2.5 times as fast (2.1 to 3.0)")
     assert (long.shortest, long.prompts, long.warm_s, long.ratio.low) == (1000, 1, 0.5, None)

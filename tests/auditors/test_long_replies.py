@@ -129,11 +129,11 @@ def test_the_runner_up_gives_the_distances_that_reading_again_gives(monkeypatch,
 
     def largest():
         read_again.append(0)
-        found = distances.measure([comparison.sides for comparison in case.pairs.compared], [case.run]).pairs
+        found = distances.measure([comparison.sides for comparison in case.compared], [case.run]).pairs
         return [distance.largest if distance.logprobs_explain else None for distance in found]
 
     case = receipt.audit(bundle).case
-    assert len(case.pairs.compared) == len(experiment.replies)
+    assert len(case.compared) == len(experiment.replies)
     monkeypatch.setattr(Run, "from_replies", counting)
     quick = largest()
     monkeypatch.setattr(distances, "_top_two", lambda *_: None)

@@ -41,5 +41,5 @@ def test_on_llama_server_an_identical_candidate_passes_and_a_damaged_one_fails(t
     counts = passed["baseline"]["counts"]
     assert (passed["verdict"], counts["compared"], counts["exact"], counts["cache_hits"]) == ("pass", 12, 12, 9)
     assert (failed["verdict"], failed["baseline"]["counts"]["different"] > 0) == ("fail", True)
-    assert receipt.audit(damaged, baseline=same).case.against.counts.different > 0
+    assert receipt.audit(damaged, baseline=same).case.against.counts.diverged > 0
     assert support.receipt("challenge", same).returncode == 0

@@ -39,7 +39,7 @@ def on_simulator(seeds, _folder):
 def summary(audits):
     counts, pools = defaultdict(Counter), defaultdict(list)
     for condition, audit in audits:
-        differing = sum(bool(comparison.differs_in) for comparison in audit.case.pairs.compared)
+        differing = sum(bool(comparison.differs_in) for comparison in audit.case.compared)
         counts[condition].update({"runs": 1, audit.verdict: 1, "differing": differing})
         counts[condition]["compared"] += audit.counts["compared"]
         pools[condition] += audit.case.noise.pools

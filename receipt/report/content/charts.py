@@ -75,10 +75,10 @@ def _of_requests(case: Case, title: str, measure: Callable[[Generation], float |
     for generation in case.run.generations:
         if (value := measure(generation)) is None:
             continue
-        if case.grades.get(generation.id) is Grade.DIVERGED or not (generation.complete or generation.cancelled):
+        if case.compared.grade_of(generation) is Grade.DIVERGED or not (generation.complete or generation.cancelled):
             faulty.append((generation.start_s, value))
         else:
-            by_mode[case.run.mode_of(generation) or "requests"].append((generation.start_s, value))
+            by_mode[generation.labels.mode or "requests"].append((generation.start_s, value))
     series = [Series(mode, points) for mode, points in by_mode.items()]
     return _over_time(case, title, [*series, Series("diverged or failed", faulty, alarming=True)])
 
@@ -87,7 +87,7 @@ def _memory(case: Case) -> Chart:
     lines = defaultdict(list)
     for sample in case.run.events["sample"]:
         block = case.run.block_at(sample["t_s"], sample["server"])
-        mode = case.run.mode_of(block) if block else None
+        mode = block.mode if block else None
         for kind, name in (("rss_bytes", mode or "resident"), ("accelerator_bytes", "accelerators")):
             if sample.get(kind):
                 lines[name, sample["server"]].append((sample["t_s"], sample[kind] / MIB))

@@ -10,12 +10,12 @@ from receipt.auditors import (
     EXIT_CODES,
     Case,
     Generation,
+    Grade,
     closest_prefixes,
-    compare_pair,
+    compare,
     counted,
-    gaps_between,
+    describe_difference,
     locate,
-    too_wide,
 )
 from receipt.report.content.words import verb
 
@@ -70,7 +70,7 @@ def _distinct_replies(generations: list[Generation]) -> list[Generation]:
 
 def _differ(first: Generation, second: Generation) -> bool:
     """The audit's rule: equal text still differs if its logprobs or scores are further apart than rounding explains."""
-    return bool(compare_pair(first, second).differs_in or too_wide(list(gaps_between(first, second))))
+    return compare(first, second).grade is Grade.DIVERGED
 
 
 def _unmatched(ours: list[Generation], theirs: list[Generation]) -> Generation | None:
@@ -90,12 +90,8 @@ def _describe(a: Case, left: Generation, right: Generation) -> str:
     sentences = [f"A's exchange {left.id} and B's exchange {right.id} differ."]
     if left.answer.outcome != right.answer.outcome:
         sentences.append(f"The outcome in A is {left.answer.outcome}, and in B is {right.answer.outcome}.")
-    elif aspect := compare_pair(left, right).differs_in:
-        sentences.append(locate(left, right).describe("A", "B"))
-        if left.answer.fingerprint == right.answer.fingerprint:
-            sentences.append(f"They differ in {aspect.value}.")
     else:
-        sentences += [f"The output is the same, but {gap}." for gap in too_wide(list(gaps_between(left, right)))]
+        sentences.append(describe_difference(compare(left, right), locate([(left, right)])[0], ("A", "B")))
     group = a.pairs.group_of.get(left.id)
     if group and not group.comparable:
         sentences.append("The request is sampled, so it may differ by chance.")

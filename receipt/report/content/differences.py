@@ -83,7 +83,7 @@ def between(sides: dict[str, list[Server]]) -> Iterator[str]:
 def servers_by_mode(run: Run) -> dict[str | None, list[Server]]:
     """The servers that each mode's requests went to, in order of first use."""
     found: dict[str | None, list[Server]] = defaultdict(list)
-    for mode, number in dict.fromkeys((run.mode_of(g), g.server) for g in run.generations):
+    for mode, number in dict.fromkeys((g.labels.mode, g.server) for g in run.generations):
         if number:
             found[mode].append(run.servers[number])
     return dict(found)
@@ -102,7 +102,7 @@ def of_sides(case: Case) -> list[str]:
     said += _within(case)
     if case.outside and run.serving and case.outside.serving:
         said += between({"this run": run.serving, "the replay": case.outside.serving})
-    if not said and len(run.serving) == 1 and case.pairs.compared and not case.against:
+    if not said and len(run.serving) == 1 and case.compared and not case.against:
         said.append("Nothing in the setup: one server answered both sides.")
     return said
 

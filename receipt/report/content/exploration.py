@@ -22,7 +22,7 @@ WHY_NOT_SENT = {
 
 @once_per_case
 def reached(case: Case) -> list[Reach]:
-    return conditions_reached(case.run, case.candidates, set(case.grades), case.is_hit)
+    return conditions_reached(case.run, case.candidates, {c.candidate.id for c in case.compared}, case.is_hit)
 
 
 def why_not(reach: Reach) -> str:
@@ -39,7 +39,7 @@ def why_not(reach: Reach) -> str:
 
 
 def conditions(case: Case) -> Section:
-    if not case.pairs.compared:
+    if not case.compared:
         return Section("")
     found = reached(case)
     rows: list[Sequence[object]] = [
@@ -53,7 +53,7 @@ def conditions(case: Case) -> Section:
 
 def not_reached(case: Case) -> list[str]:
     """The same in a sentence, for the first screen."""
-    found = reached(case) if case.pairs.compared else []
+    found = reached(case) if case.compared else []
     missed = [reach.condition.value for reach in found if not reach.hits]
     if not missed:
         return []
@@ -63,7 +63,7 @@ def not_reached(case: Case) -> list[str]:
 
 
 def first_token(case: Case) -> Section:
-    found = first_token_times(case.pairs.compared, case.is_hit)
+    found = first_token_times(case.compared, case.is_hit)
     if not found:
         return Section("")
     several_modes = len({row.mode for row in found}) > 1

@@ -52,7 +52,7 @@ def _why_it_passes(case: Case) -> str:
 
 def _how_much_differs(case: Case, worst: Finding) -> str:
     """A finding is about one reply or a few, so say first how many there are in all."""
-    if worst.check == "baseline" and case.against and (different := case.against.counts.different):
+    if worst.check == "baseline" and case.against and (different := case.against.counts.diverged):
         replies = counted(case.against.counts.compared, "compared reply", "compared replies")
         return f"The output is not the baseline's: {different:,} of {replies} {verb(different, 'differs', 'differ')}."
     diverged = case.counts.diverged
@@ -65,8 +65,8 @@ def _how_much_differs(case: Case, worst: Finding) -> str:
 
 def _in_which_modes(case: Case) -> str:
     """Names the modes that diverged, if another mode didn't."""
-    diverged = dict.fromkeys(case.run.mode_of(c.candidate) for c in case.graded(Grade.DIVERGED))
-    if None in diverged or len(diverged) == len({case.run.mode_of(c.candidate) for c in case.pairs.compared}):
+    diverged = dict.fromkeys(c.candidate.labels.mode for c in case.compared.graded(Grade.DIVERGED))
+    if None in diverged or len(diverged) == len({c.candidate.labels.mode for c in case.compared}):
         return ""
     return f" in {verb(len(diverged), 'mode', 'modes')} {joined(quoted(mode) for mode in diverged if mode)}"
 

@@ -67,7 +67,7 @@ def _builds(case: Case) -> str:
 
 
 def _candidates_servers(case: Case) -> list[Server]:
-    used = {g.server for g in case.candidates if case.run.role_of(g) == "candidate"}
+    used = {g.server for g in case.candidates if g.labels.role == "candidate"}
     return [server for server in case.run.serving if server.id in used] or case.run.serving
 
 

@@ -39,11 +39,11 @@ def compared(case: Case) -> Iterator[str]:
         baseline = "the bundle given with --baseline"
         if against.baseline.is_mode:
             baseline = f"the baseline, mode {joined(map(quoted, against.baseline.modes))}"
-        modes = list(dict.fromkeys(map(case.run.mode_of, against.agreements)))
+        modes = list(dict.fromkeys(comparison.candidate.labels.mode for comparison in against.compared))
         yield f"{_modes(modes) or 'This run'} against {baseline}."
     modes_by_reference: dict[str, dict[str | None, None]] = defaultdict(dict)
-    for comparison in case.pairs.compared:
-        modes_by_reference[_reference(case, comparison.reference)][case.run.mode_of(comparison.candidate)] = None
+    for comparison in case.compared:
+        modes_by_reference[_reference(case, comparison.reference)][comparison.candidate.labels.mode] = None
     for reference, its_modes in modes_by_reference.items():
         yield f"{_modes(list(its_modes)) or 'Repeated requests'} against {reference}."
     if case.run.inferred:
@@ -59,7 +59,7 @@ def _modes(modes: list[str | None]) -> str:
 def _reference(case: Case, reference: Generation) -> str:
     if reference.foreign:
         return "the cold replay given with --references"
-    if case.run.role_of(reference) == "reference" and (mode := case.run.mode_of(reference)):
+    if reference.labels.role == "reference" and (mode := reference.labels.mode):
         return f"the cache-off reference, mode {quoted(mode)}"
     return "the same requests when none of the prompt was cached"
 
@@ -79,7 +79,7 @@ def agreement(case: Case) -> Iterator[str]:
     elif not against or not against.counts.compared:
         yield "No reply was compared."
     if not case.noise.pools:  # The noise test says more about the same gaps.
-        for gap, _ in case.largest_gaps.values():
+        for gap, _ in case.compared.largest_gaps.values():
             yield f"Where exact replies are not bit-equal to their references, {gap}."
     yield from _negative_controls(case)
 
@@ -87,10 +87,10 @@ def agreement(case: Case) -> Iterator[str]:
 def _evidence(case: Case) -> str:
     """What shows the exact replies to be exact."""
     kinds: Counter[str] = Counter()
-    for comparison in sorted(case.graded(Grade.EXACT), key=lambda comparison: -comparison.strength):
+    for comparison in sorted(case.compared.graded(Grade.EXACT), key=lambda comparison: -comparison.strength):
         kind = EVIDENCE[comparison.strength.label]
-        if comparison.candidate.id in case.gaps:
-            kind = f"{kind.removesuffix(' only')} with unequal {case.gaps[comparison.candidate.id][0].measure.value}"
+        if comparison.gaps:
+            kind = f"{kind.removesuffix(' only')} with unequal {comparison.gaps[0].measure.value}"
         elif comparison.candidate.answer.vectors:
             kind = "bit-equal numbers"
         kinds[kind] += 1
@@ -100,8 +100,8 @@ def _evidence(case: Case) -> str:
 
 
 def _negative_controls(case: Case) -> Iterator[str]:
-    controls = [comparison.candidate for comparison in case.pairs.negative_controls]
-    diverged = Counter(control.labels.mode for control in controls if case.grades[control.id] == "diverged")
+    controls = [comparison.candidate for comparison in case.negative_controls]
+    diverged = Counter(c.candidate.labels.mode for c in case.negative_controls.graded(Grade.DIVERGED, Grade.UNSETTLED))
     for mode, total in Counter(control.labels.mode for control in controls).items():
         name = quoted(mode or "")
         yield f"The negative control {name}, which is broken on purpose, diverged in {diverged[mode]:,} of {total:,}."
@@ -114,8 +114,8 @@ def left_out(case: Case) -> Iterator[str]:
         yield "The policy doesn't require exactness, so this bundle proves only its claims."
     if against and not counts.compared:
         yield "No reply was compared with a cold reference, so this doesn't show that the cache is exact."
-    if counts.unanswered:
-        yield f"{counted(counts.unanswered, 'request')} got no complete reply, and so could not be compared."
+    if case.unanswered_count:
+        yield f"{counted(case.unanswered_count, 'request')} got no complete reply, and so could not be compared."
     if against and against.counts.compared and against.counts.not_compared:
         yield f"{counted(against.counts.not_compared, 'reply has', 'replies have')} no like reply in the baseline."
     if counts.not_compared and not case.rests_on_baseline:
@@ -126,8 +126,8 @@ def left_out(case: Case) -> Iterator[str]:
 
 def reach(case: Case) -> Iterator[str]:
     """The length and the load beyond which nothing was compared."""
-    tried = [comparison.candidate for comparison in case.pairs.compared]
-    tried += case.against.agreements if case.against else []
+    tried = [comparison.candidate for comparison in case.compared]
+    tried += case.against.compared.by_candidate if case.against else []
     if longest := max((generation.cached.prompt_tokens or 0 for generation in tried), default=0):
         load = counted(max(generation.history.live for generation in tried), "request")
         yield f"Nothing was compared beyond prompts of {longest:,} tokens and {load} at a time."
@@ -155,7 +155,7 @@ def section(case: Case) -> Section:
     logs = {name for server in case.run.servers.values() for name in server.process.logs}
     lines = [
         f"The bundle holds {sample}; {counted(len(complete), 'complete reply', 'complete replies')},"
-        f" {reasoning:,} with reasoning; {counted(case.counts.cancelled, 'cancelled stream')};"
+        f" {reasoning:,} with reasoning; {counted(sum(g.cancelled for g in judged), 'cancelled stream')};"
         f" {counted(len(logs), 'native log')}.",
         *noise.sentences(case),
     ]
@@ -168,9 +168,9 @@ def section(case: Case) -> Section:
             "A comparison covers everything in a reply except its ids, its times, its cached counts and how it was"
             " cut into chunks. Token IDs and logprobs are compared wherever both sides have them.",
         ]
-    if any(c.strength.label == "text" and c.candidate.id not in case.gaps for c in case.graded(Grade.EXACT)):
+    if any(c.strength.label == "text" and not c.gaps for c in case.compared.graded(Grade.EXACT)):
         lines.append("Equal text doesn't prove equal tokens, so ask the engine for token IDs or logprobs.")
-    if case.against and (pools := [pool for pool in case.against.noise.pools if pool.ratio]):
+    if case.against and (pools := [pool for pool in case.against.compared.noise.pools if pool.ratio]):
         pool = max(pools, key=lambda pool: pool.ratio)
         figures = f"{pool.ratio:.2f} times the noise (99% interval {pool.low:.2f} to {pool.high:.2f})"
         lines.append(f"The logprobs differ from the baseline's by {figures}.")

@@ -35,7 +35,7 @@ def sentences(case: Case) -> Iterator[str]:
         yield _one_workload(case, timings[0]) if len(timings) == 1 else _several_workloads(timings)
     if by_mode:
         return
-    if first_tokens := first_token_times(case.pairs.compared, case.is_hit):
+    if first_tokens := first_token_times(case.compared, case.is_hit):
         yield _first_token(max(first_tokens, key=lambda row: (row.prompts, row.longest)))
     elif len(case.timings) == 1:
         [timing] = case.timings

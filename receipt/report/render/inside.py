@@ -38,7 +38,7 @@ def listing(case: Case, generations: list[Generation], others: bool) -> str:
             g.asked.path,
             g.status,
             g.answer.outcome,
-            case.run.mode_of(g),
+            g.labels.mode,
             g.labels.workload,
             cached,
             compared,

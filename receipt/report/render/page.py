@@ -6,7 +6,7 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from receipt.auditors import LOCATED, Agreement, Case, Divergence, Generation, sentence
+from receipt.auditors import LOCATED, Case, Divergence, Generation, Grade, locate, sentence
 from receipt.report.content.charts import charts
 from receipt.report.content.section import Advice, Entry
 from receipt.report.content.sections import Report
@@ -68,19 +68,18 @@ def _sides(both: tuple[Generation, Generation], divergence: Divergence) -> list[
 def _side_by_side(case: Case) -> Iterator[tuple[str, list[Side]]]:
     """A caption and both sides for each of the first differences from the baseline, and from the references."""
     if against := case.against:
-        for match in against.graded(Agreement.DIFFERENT)[:LOCATED]:
-            if divergence := against.divergences.get(match.comparison.sides):
-                theirs, ours = _sides(match.comparison.sides, divergence)
-                named = [
-                    theirs._replace(name=f"Baseline: {theirs.name}"),
-                    ours._replace(name=f"Candidate: {ours.name}"),
-                ]
-                yield divergence.describe("baseline", "candidate"), named
-    for both, divergence in list(case.divergences.items())[:LOCATED]:
+        different = [c for c in against.compared.graded(Grade.DIVERGED) if c.differs_in][:LOCATED]
+        for comparison, divergence in zip(different, against.compared.located(different), strict=True):
+            theirs, ours = _sides(comparison.sides, divergence)
+            named = [theirs._replace(name=f"Baseline: {theirs.name}"), ours._replace(name=f"Candidate: {ours.name}")]
+            yield divergence.describe("baseline", "candidate"), named
+    pairs = [c.sides for c in (*case.over_time, *case.compared, *case.negative_controls) if c.differs_in]
+    pairs = [*pairs, *(group.unstable for group in case.pairs.groups if group.unstable)][:LOCATED]
+    for both, divergence in zip(pairs, locate(pairs, case.compared.runs), strict=True):
         caption = divergence.describe("first", "second")
         if both[1].labels.role == "negative_control":
             caption = f"This is a negative control, which is meant to diverge. {caption}"
-        elif excuse := EXCUSES.get(case.grades.get(both[1].id, "")):
+        elif excuse := EXCUSES.get(case.compared.grade_of(both[1]) or ""):
             caption = f"{excuse} {caption}"
         yield caption, _sides(both, divergence)
 

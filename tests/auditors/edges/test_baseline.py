@@ -112,7 +112,7 @@ def test_a_reference_settles_which_of_the_baselines_replies_may_become_more_freq
 
 def test_a_reply_that_is_as_frequent_in_a_longer_run_is_no_surplus():
     audit = against(send(warm(), warm(WRONG)), send(warm(), warm(), warm(WRONG), warm(WRONG)))
-    assert [match.surplus for match in audit.case.against.matches.compared] == [False] * 4
+    assert [match.surplus for match in audit.case.against.compared] == [False] * 4
 
 
 def test_the_widest_gap_decides(reads):

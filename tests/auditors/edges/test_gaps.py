@@ -18,7 +18,7 @@ def gap(reference, candidate, **candidates_fields):
     draft = Draft().off()
     draft.ask(reference)
     draft.on().ask(candidate | usage(999, completion=candidate["usage"]["completion_tokens"]), fields=candidates_fields)
-    return max((found.size for gaps in draft.audit().case.gaps.values() for found in gaps), default=None)
+    return max((found.size for compared in draft.audit().case.compared for found in compared.gaps), default=None)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_no_tolerance_in_nats_excuses_a_vector(reads):
     ],
 )
 def test_equal_text_may_differ_in(reference, candidate, aspect):
-    assert Draft().pair(reference, candidate).audit().case.pairs.compared[0].differs_in is aspect
+    assert [c.differs_in for c in Draft().pair(reference, candidate).audit().case.compared] == [aspect]
 
 
 def test_only_equal_logprobs_for_every_token_on_both_sides_are_bit_equal():

@@ -38,7 +38,7 @@ def test_another_bundles_server_is_not_taken_for_the_cache_off_one_of_the_same_n
     draft, other = unlabelled(OFF, "llama-server"), Draft()
     for text in ("One.", "Two."):
         start(other, "llama-server").ask(whole(text))
-    assert not draft.audit(references=other.write()).case.pairs.compared
+    assert not draft.audit(references=other.write()).case.compared
 
 
 def test_two_modes_that_the_policy_gives_one_name_are_timed_as_one():

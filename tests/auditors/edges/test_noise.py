@@ -359,7 +359,7 @@ TAKES_A, TAKES_B = [[(1, -0.5), (2, -0.625)]], [[(2, -0.5), (1, -0.625)]]
 def test_against_a_baseline_a_reply_that_differs_and_moved_too_far_gets_both_findings(reads):
     old, own = beside_baseline([TAKES_A, TAKES_B], [[[(3, -0.5), (1, -9.0)]]])
     reads(audit := against(old, own), "fail")
-    assert audit.case.against.counts.different == 1
+    assert audit.case.against.counts.diverged == 1
 
 
 def test_controls_settle_which_of_the_baselines_replies_may_become_more_frequent():

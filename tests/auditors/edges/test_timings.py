@@ -103,7 +103,7 @@ def streamed(tokens=100, cached=99, ttft_s=0.5):
 
 def first_tokens(draft, **options):
     case = draft.audit(**options).case
-    return [(row.shortest, row.longest, row.prompts) for row in first_token_times(case.pairs.compared, case.is_hit)]
+    return [(row.shortest, row.longest, row.prompts) for row in first_token_times(case.compared, case.is_hit)]
 
 
 STREAM = {"fields": {"stream": True}}

@@ -6,12 +6,17 @@ docs/noise.md gives the method and its measured error rates.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
-from receipt.auditors.checks.noise_evidence import HOW_TO_SEND, Sensitivity, more_prompts, shortage, wildness
-from receipt.auditors.checks.noise_limits import (
+from receipt.auditors.findings import Level, Reason, ids
+from receipt.auditors.judge.distances import Distance, Distances, measure
+from receipt.auditors.judge.judgement import Judgement
+from receipt.auditors.judge.noise import FLOOR_NATS, LEAST_MOVED, Noise, Scale, moved, t_quantile
+from receipt.auditors.judge.noise_evidence import HOW_TO_SEND, Sensitivity, more_prompts, shortage, wildness
+from receipt.auditors.judge.noise_limits import (
     GROSS_NATS,
     GROUP_LIMIT,
     LEAST_IN_DOUBT,
@@ -20,15 +25,66 @@ from receipt.auditors.checks.noise_limits import (
     TAIL,
     WILD_NATS,
 )
-from receipt.auditors.checks.reasons import fail, inconclusive, warning
-from receipt.auditors.judge.distances import Distance, Distances
-from receipt.auditors.judge.judgement import Judgement
-from receipt.auditors.judge.noise import FLOOR_NATS, LEAST_MOVED, Noise, Scale, moved, t_quantile
+from receipt.auditors.judge.question import Question
 from receipt.auditors.run.generation import Generation, named
-from receipt.auditors.run.run import grouped
+from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.wording import counted, listed, sentence
 
 SHOWN_REPLIES = 5
+
+
+def judge_noise(
+    question: Question,
+    sides: Sequence[tuple[Generation, Generation]],
+    runs: Sequence[Run],
+    hit_share: float,
+    set_aside: Container[Generation] = (),
+) -> Judgement:
+    """The noise test of each (reference, candidate) pair. The first of `runs` holds the candidates.
+
+    The candidates that are `set_aside` are measured, but are not held against the run.
+    """
+    if question is Question.BASELINE:
+        return _judge_beside_baseline(sides, runs[0], runs[1])
+    measured = measure(sides, runs)
+    judged = measured._replace(pairs=[pair for pair in measured.pairs if pair.generation not in set_aside])
+    if question is Question.EARLIER:
+        return replace(judge(judged, 0, "replies", "earlier reply"), distances=measured)
+    return replace(judge(judged, hit_share), distances=measured)
+
+
+def _judge_beside_baseline(sides: Sequence[tuple[Generation, Generation]], ours: Run, theirs: Run) -> Judgement:
+    """Judge the replies by the controls of the noisier side, since a difference may come from either's arithmetic.
+
+    A noisy candidate can't buy itself much room in that way. Its controls have a ceiling, and the test must still be
+    able to catch the baseline's canaries.
+    """
+    measured = measure(sides, [ours, theirs])
+    # The two sides are meant to be different builds, so a control of either may speak for a pair.
+    pairs, controls, canaries = ([d._replace(setup=d.setup[1:]) for d in part] for part in measured)
+    our_controls, their_controls = _sent_by(ours, controls), _sent_by(theirs, controls)
+    # Wild controls of the candidate's must not keep a reply from failing.
+    options = [their_controls] if their_controls and wildness(our_controls) else [our_controls, their_controls]
+    chosen = max(options, key=lambda side: (bool(wildness(side)), fmean([d.nats for d in side] or [-1.0])))
+    found = judge(Distances(pairs, chosen, _sent_by(theirs, canaries) or canaries), 0, "replies", "baseline")
+    excused = [pair.generation for pair in pairs if found.excuses(pair.generation)]
+    if excused and (doubt := _doubt("candidate", our_controls) or _doubt("baseline", their_controls)):
+        reasons = [*found.reasons, _reason("inconclusive", doubt, excused)]
+        return replace(found, reasons=reasons, undecided=found.undecided | set(excused))
+    return found
+
+
+def _sent_by(run: Run, distances: Sequence[Distance]) -> list[Distance]:
+    own = {request.generation for request in run.cold_requests}
+    return [distance for distance in distances if distance.generation in own]
+
+
+def _doubt(side: str, controls: list[Distance]) -> str | None:
+    if not controls:
+        return f"Replies differ from the baseline's, and the {side} has no controls to show its noise. {HOW_TO_SEND}"
+    if wild := wildness(controls):
+        return f"Replies differ from the baseline's, and the {side}'s controls can't excuse that. {wild}"
+    return None
 
 
 def judge(
@@ -67,11 +123,11 @@ class _Test:
         for mode, pairs in self._modes.items():
             in_question = [pair for pair in pairs if _in_question(pair)]
             if doubt := in_question and mode not in failed and self._doubt(pools[mode], in_question):
-                self._found.reasons.append(inconclusive(doubt, _replies(in_question)))
+                self._found.reasons.append(_reason("inconclusive", doubt, _replies(in_question)))
                 self._found.undecided.update(_replies(in_question))
         if self._wild and not any(map(_in_question, self._distances.pairs)):
             self._found.reasons.append(
-                warning(f"{self._wild} No candidate moved, so the verdict doesn't rest on them.")
+                _reason("warning", f"{self._wild} No candidate moved, so the verdict doesn't rest on them.")
             )
         summaries = [summary for mode, pool in pools.items() if (summary := self._sensitivity(pool).pool(mode))]
         return replace(self._found, pools=summaries)
@@ -126,9 +182,9 @@ class _Test:
             )
             # A baseline may be another bundle, whose exchange numbers mean nothing in this one.
             shown = (pair.reference, pair.generation) if self._against == "reference" else (pair.generation,)
-            self._found.reasons.append(fail(message, shown))
+            self._found.reasons.append(_reason("fail", message, shown))
         if rest := _replies(far[SHOWN_REPLIES:]):
-            self._found.reasons.append(fail(f"The logprobs also moved that far in {named(rest)}.", rest))
+            self._found.reasons.append(_reason("fail", f"The logprobs also moved that far in {named(rest)}.", rest))
 
     def _fails(self, group: _Group, tail: float) -> bool:
         """Record a failure if the group is surely over the limit, and a doubt if it only seems to be."""
@@ -153,7 +209,7 @@ class _Test:
             message = (
                 f"{sentence(group.title)} moved more than noise, but not surely over the limit. {figures} {advice}"
             )
-            self._found.reasons.append(inconclusive(message, _replies(members)))
+            self._found.reasons.append(_reason("inconclusive", message, _replies(members)))
             return False
         far = _replies(pair for pair in members if (self._noise.times_noise(pair) or 0) > GROUP_LIMIT)
         self._found.beyond.update(far)
@@ -162,7 +218,7 @@ class _Test:
         message = f"{cause} {figures} See {named(far)}."
         if any((scale := self._noise.scale(pair)) and pair.concurrent and not scale.concurrent for pair in members):
             message += " Some ran beside other requests. To measure what batching does, send them at once and cold too."
-        self._found.reasons.append(fail(message, far))
+        self._found.reasons.append(_reason("fail", message, far))
         return True
 
     def _doubt(self, pool: _Group, in_question: list[Distance]) -> str | None:
@@ -218,3 +274,7 @@ def _reuse(pair: Distance) -> str:
 
 def _traffic(pair: Distance) -> str:
     return "that ran beside other requests" if pair.concurrent else "that ran alone"
+
+
+def _reason(level: Level, message: str, generations: Iterable[Generation] = ()) -> Reason:
+    return Reason(level, message, ids(generations))

@@ -7,17 +7,6 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, median, median_high
 
-from receipt.auditors.checks.noise_limits import (
-    CEILING_NATS,
-    GROUP_LIMIT,
-    LEAST_CANARIES,
-    LEAST_OPEN_POSITIONS,
-    LEAST_PROMPTS,
-    MOST_WILD_SHARE,
-    POWER_QUANTILE,
-    REPLY_LIMIT,
-    WILD_NATS,
-)
 from receipt.auditors.judge.distances import Distance
 from receipt.auditors.judge.judgement import Pool
 from receipt.auditors.judge.noise import (
@@ -31,6 +20,17 @@ from receipt.auditors.judge.noise import (
     length_step,
     moved,
     t_quantile,
+)
+from receipt.auditors.judge.noise_limits import (
+    CEILING_NATS,
+    GROUP_LIMIT,
+    LEAST_CANARIES,
+    LEAST_OPEN_POSITIONS,
+    LEAST_PROMPTS,
+    MOST_WILD_SHARE,
+    POWER_QUANTILE,
+    REPLY_LIMIT,
+    WILD_NATS,
 )
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import counted

@@ -1,0 +1,27 @@
+"""Sets each reply to the yardstick beside the first that its server gave to the same request."""
+
+from collections.abc import Iterator
+
+from receipt.auditors.bundle.policy import Policy
+from receipt.auditors.judge.baseline import warmth
+from receipt.auditors.judge.comparison import Comparison, compare
+from receipt.auditors.judge.pairing import Pairs
+from receipt.auditors.judge.question import Question
+from receipt.auditors.run.run import grouped
+
+YARDSTICK = "yardstick"  # how the name of its workload begins
+
+
+def compare_with_earlier(pairs: Pairs, policy: Policy) -> Iterator[Comparison]:
+    """Only replies that were computed alike are expected to agree: alone, and with as many tokens cached."""
+    for group in pairs.groups:
+        if not group.comparable:
+            continue
+        rounds = []
+        for reply in group.members:
+            if reply.complete and reply.history.alone and (reply.labels.workload or "").startswith(YARDSTICK):
+                rounds.append(reply)
+        alike = grouped(rounds, lambda reply: (reply.server, reply.cached.tokens, warmth(reply, policy)))
+        for first, *later in alike.values():
+            for reply in later:
+                yield compare(first, reply, Question.EARLIER, policy.bit_exact)
