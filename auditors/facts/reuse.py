@@ -77,6 +77,7 @@ def shared_openings(run: Run) -> Iterator[Generation]:
 def stops(candidates: list[Generation], hit_share: float) -> Iterator[Stop]:
     """The blocks in which the cache stopped serving prompts that it had been sent before."""
     known = [g for g in candidates if g.cached.share is not None and not g.history.after_flush]
+    known = [g for g in known if not g.labels.is_warm_up]  # a cold reference may be labelled as one
     repeats = [g for g in known if g.history.shared_share >= hit_share]
     for block, generations in grouped(repeats, lambda generation: generation.labels.block).items():
         if hits := [g for g in generations if (g.cached.share or 0) >= hit_share]:

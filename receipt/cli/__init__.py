@@ -15,7 +15,7 @@ from receipt import __version__
 from receipt.schemas.errors import ReceiptError, without_passwords
 
 SECTIONS = {
-    "On the hardware box": ("record", "qualify", "shrink", "seal", "replay"),
+    "On the hardware box": ("compare", "qualify", "record", "shrink", "seal", "replay"),
     "Inside a suite": ("mark", "step", "serve", "probe"),
     "For reviewers": ("audit", "matrix", "show", "diff", "challenge", "report", "pack"),
 }

@@ -1,13 +1,9 @@
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from receipt.cli.shared import MINUTES, key_options, print_lines, require_outside, say
-
-if TYPE_CHECKING:
-    from receipt.auditors import Audit
+from receipt.cli.shared import MINUTES, key_options, require_outside, say
 
 
 @click.command("qualify")
@@ -61,14 +57,13 @@ def command(
     import receipt
     from receipt.capture.addresses import parse_url
     from receipt.capture.watch.scrapes import is_up
+    from receipt.cli.outputs import Outputs
     from receipt.cli.recording import gather_options, record, served
     from receipt.qualify.claims import policy_with_claims
-    from receipt.report.render import terminal
     from receipt.schemas.errors import ReceiptError, without_passwords
     from receipt.send.factory import MODE
     from receipt.send.settings import Settings
     from receipt.send.target import SendError, Target
-    from receipt.share.gate import Gate
 
     seed = secrets.randbelow(10**9) if seed is None else seed
     owns_server = server is not None
@@ -94,9 +89,7 @@ def command(
 
     # Whatever can be refused is refused now, before the time is spent.
     options.check()
-    zipped, report = (Path(f"{os.path.normpath(os.path.expanduser(output))}.{end}") for end in ("zip", "md"))
-    for path in filter(os.path.lexists, (zipped, report)):
-        raise ReceiptError(f"{path} already exists.", "Move it away, or choose another name with -o.")
+    outputs = Outputs(output)
     if source:
         from receipt.auditors import Policy, open_case
         from receipt.send.own_traffic import answered_requests
@@ -118,8 +111,7 @@ def command(
     audit = receipt.audit(options.bundle)
     if status and audit.case and audit.case.run.complete and not audit.case.run.generations:
         raise ReceiptError("The server was never tested.", f"See the messages above, and the logs in {output}.")
-    print_lines([Gate.of(audit).text("\n".join(terminal.render(audit, explored=True)))])
-    _leave_files(audit, options.bundle, zipped, report)
+    outputs.leave(audit, explored=True)
     if audit.verdict == "fail":
         shrink = ["receipt", "shrink", output, "--upstream", url, "-o", f"{os.path.normpath(output)}-small"]
         if allow_flush:
@@ -131,19 +123,3 @@ def command(
         click.echo("\nTo cut this failure down to a few requests and a script, run:")
         click.echo(f"  {without_passwords(shlex.join(shrink))}")
     sys.exit(audit.exit_code)
-
-
-def _leave_files(audit: "Audit", bundle: Path, zipped: Path, report: Path) -> None:
-    import shlex
-
-    from receipt.auditors import open_bundle
-    from receipt.report.content.sections import build_report
-    from receipt.report.render import markdown
-    from receipt.share.gate import checked_report
-    from receipt.share.pack import write_zip
-
-    verify = shlex.join(["receipt", "audit", zipped.name, "--signer", "github:AUTHOR"])
-    text, _ = checked_report(markdown.render(build_report(audit, verify)), audit)
-    report.write_text(text, encoding="utf-8")
-    say(f"wrote the report {report}.")
-    write_zip(open_bundle(bundle), zipped, say)

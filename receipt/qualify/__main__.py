@@ -13,7 +13,7 @@ from receipt.auditors import Policy, open_case
 from receipt.capture.suite.serving import LOG_VARIABLE
 from receipt.qualify.explore import Explorer
 from receipt.schemas.errors import ReceiptError
-from receipt.send.budget import TimeBudget
+from receipt.send.budget import TimeBudget, as_minutes
 from receipt.send.client import Client, Stopped
 from receipt.send.in_memory import InMemoryRun
 from receipt.send.own_traffic import answered_requests, greedy_requests
@@ -29,10 +29,6 @@ INTERRUPTED = 130
 
 def say(message: str) -> None:
     print(f"receipt: {message}", file=sys.stderr, flush=True)
-
-
-def clock(seconds: float) -> str:
-    return f"{int(seconds // 60)}:{int(seconds % 60):02}"
 
 
 class Sender:
@@ -85,7 +81,7 @@ class Sender:
             done.set_exception(error)
 
     def _progress(self) -> str:
-        time = f"{clock(self._budget.elapsed_s)} of {clock(self._budget.seconds)}"
+        time = self._budget.clock
         if not self._client or not self._explorer:
             return f"{time}: still finding out what the server can do."
         planner = self._explorer.planner
@@ -96,7 +92,7 @@ class Sender:
         if not self._client or not self._explorer:
             say("the server was too slow to be tested in this time. Give it more --minutes.")
             return
-        sent = f"sent {self._client.sent:,} requests in {clock(self._budget.elapsed_s)}"
+        sent = f"sent {self._client.sent:,} requests in {as_minutes(self._budget.elapsed_s)}"
         full = self._client.sent >= self._settings.most_requests
         say(f"{sent}, which is the most for one run. Another seed will explore further." if full else f"{sent}.")
         if capacity := self._explorer.stage.capacity:

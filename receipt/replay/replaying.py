@@ -12,10 +12,11 @@ from receipt.send.client import Client
 from receipt.send.controlled import ControlledRun
 from receipt.send.controls import COLD_MODE
 from receipt.send.operations import Answer, Request
+from receipt.send.own_traffic import with_evidence
 from receipt.send.player import Player
 from receipt.send.steps import Step, StepReader, can_be_sent
 from receipt.send.target import SendError
-from receipt.send.variants import ASKING_FOR_LOGPROBS, with_top_logprobs
+from receipt.send.variants import ASKING_FOR_LOGPROBS
 
 NOT_OVER_HTTP = "the suite reported them itself, so the bundle has no HTTP request to send"
 TIMEOUT_S = 3600
@@ -77,7 +78,7 @@ class Replay:
             # Only references or negative controls were chosen. Their requests serve as candidates here.
             candidates = [replace(g, labels=g.labels._replace(role="candidate", mode=None)) for g in chosen]
         controlled = ControlledRun(self._client, seed=0, sample=self._sample(candidates))
-        steps = (replace(s, request=s.request and _with_evidence(s.request)) for s in self._reader.steps(candidates))
+        steps = (replace(s, request=s.request and _as_candidate(s.request)) for s in self._reader.steps(candidates))
         controlled.complete([answer for _, answer in self._play(steps, len(candidates))], top_up=True)
 
     def _sample(self, candidates: list[Generation]) -> Request:
@@ -85,7 +86,7 @@ class Replay:
         usable = [g for g in candidates if g.complete and dialect_of("POST", g.asked.path) in ASKING_FOR_LOGPROBS]
         for step in self._reader.steps(usable):
             if step.request:
-                return _with_evidence(step.request)
+                return _as_candidate(step.request)
         raise SendError(
             "--controls needs the logprobs of the likeliest tokens, and no request of this bundle can ask for them.",
             "It needs a complete reply on a chat or completions route. Replay with --cold to get plain references.",
@@ -128,9 +129,7 @@ class Replay:
             self._say(f"{replies} no cached count. The audit will look for it in counters and logs.")
 
 
-def _with_evidence(request: Request) -> Request:
-    if request.body.get("stream") and dialect_of("POST", request.path) in ("chat", "completions"):
-        request = request.changed(stream_options={"include_usage": True})  # which holds the cached count
+def _as_candidate(request: Request) -> Request:
     if request.label.mode == COLD_MODE:
         request = request.labelled(mode=f"{COLD_MODE}-candidates")
-    return with_top_logprobs(request)
+    return with_evidence(request)

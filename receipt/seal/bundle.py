@@ -22,7 +22,7 @@ from receipt.seal.exchanges import Exchanges
 from receipt.seal.notes import Notes, Record, ServerList, details
 from receipt.seal.redacting import clean_policy, copy_files, redacted, taught_redactor
 from receipt.seal.reported import Reported
-from receipt.seal.signing import SigningError, SigningKey
+from receipt.seal.signing import SigningError, SigningKey, throwaway_key
 from receipt.seal.sizes import nears_a_limit
 from receipt.seal.traffic import Traffic
 from receipt.seal.writer import sign_manifest, write_manifest, write_records
@@ -71,6 +71,12 @@ def seal(bundle: Path, key: SigningKey) -> Sealed:
         what_to_do = f"The run is safe in {bundle}. Sign it with `receipt seal {bundle} --key FILE`."
         raise RecorderError(unsigned.cause, what_to_do)
     return sealed
+
+
+def snapshot(bundle: Path, folder: Path) -> None:
+    """Write what has been recorded for `bundle` so far into `folder`, signed by a key that nobody keeps."""
+    _write(journal_folder(bundle) / RUN, folder)
+    sign_manifest(folder, throwaway_key())
 
 
 def is_sealed_from(bundle: Path, start: kinds.RunStart) -> bool:

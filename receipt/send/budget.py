@@ -70,3 +70,12 @@ class TimeBudget(ServerSpeed):
     def left_s(self) -> float:
         """Sealing and auditing the replies will take about as long as reading them did, so that is kept back."""
         return self.seconds - self.elapsed_s - (time.process_time() - self._start_cpu_s)
+
+    @property
+    def clock(self) -> str:
+        """For a line of progress, as in "1:05 of 10:00"."""
+        return f"{as_minutes(self.elapsed_s)} of {as_minutes(self.seconds)}"
+
+
+def as_minutes(seconds: float) -> str:
+    return f"{int(seconds // 60)}:{int(seconds % 60):02}"

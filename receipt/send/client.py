@@ -78,7 +78,7 @@ class Client:
         self.target = target
         self.answers: list[Answer] = []
         self.sent = 0
-        self.fixed_labels: dict[str, str] = {}  # these replace the same fields of every request's label
+        self.relabel: Callable[[Label], Label] = lambda label: label  # has the last word on what the recording is told
         self.lost: ServerLost | None = None
         self._watchdog, self._counting, self._recovering = Watchdog(self._give_up), threading.Lock(), threading.Lock()
         self._witness: Request | None = None  # the quickest request that the server has answered
@@ -288,7 +288,7 @@ class Client:
     def _receive(self, answer: Answer, received: bytearray, line: Line, on_output: Callback | None) -> None:
         request = answer.request
         dialect = dialect_of("POST", request.path) or ""
-        label = replace(request.label, **self.fixed_labels)
+        label = self.relabel(request.label)
         headers = {"Content-Type": "application/json"} | label.headers() | request.headers
         with self.target.http.stream(
             "POST",

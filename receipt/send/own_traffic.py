@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 
 from receipt.auditors import Generation, Run
+from receipt.schemas import dialect_of
 from receipt.send.edits import with_reply_limit
 from receipt.send.factory import MODE
 from receipt.send.operations import Label, Request, reply_limit, request_key
 from receipt.send.steps import StepReader
+from receipt.send.variants import with_top_logprobs
 
 MOST_ADOPTED = 2000
 LONGEST_REPLY = 64
@@ -35,3 +37,10 @@ def greedy_requests(
             request = with_reply_limit(request.without("min_tokens"), longest_reply)
         found[request_key(request)] = request
     return list(found.values())
+
+
+def with_evidence(request: Request) -> Request:
+    """The request, asking for its cached count and its likeliest tokens."""
+    if request.body.get("stream") and dialect_of("POST", request.path) in ("chat", "completions"):
+        request = request.changed(stream_options={"include_usage": True})
+    return with_top_logprobs(request)

@@ -122,6 +122,7 @@ class SuiteRequests:
     def serve_begin(self, url: str, pid: int, labels: dict[str, str]) -> dict[str, Any]:
         with self._beginning:  # a mark labels whatever comes next, so two modes can't be served at once
             self._serving = {other: mode for other, mode in self._serving.items() if system.describe(other)}
+            self._serving.pop(pid, None)  # one process serves its blocks in turn
             if clash := set(self._serving.values()) - {labels["mode"]}:
                 return {"clash": min(clash)}
             self._serving[pid] = mode = labels["mode"]
