@@ -17,12 +17,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from receipt.auditors import AllowedKey, Audit, Finding, Policy, audit_bundle, parse_policy
-from receipt.report.content.matrix_rows import row_of
+from receipt.report.content.matrix import Matrix, row_of
 from receipt.report.content.sections import build_report
 from receipt.report.render import markdown, matrix
 from receipt.schemas import EXCHANGES, MANIFEST
 from receipt.schemas.errors import ReceiptError
-from receipt.share.gate import Gate, checked_report
+from receipt.share.gate import checked_report
 from receipt.share.keys import load_signers
 
 SUMMARY_BYTES = 1_000_000  # GitHub shows nothing at all of a longer summary
@@ -73,9 +73,9 @@ def main() -> int:
         reports.append(f"# {markdown.escaped(bundle)}\n\n{report}\n")
         rows.append(row_of(str(bundle), audit))
         print(f"receipt: {audit.verdict}: {markdown.escaped(bundle)}")
-    table = matrix.Matrix(rows)
+    table = Matrix(rows)
     if len(rows) > 1:
-        summarise(f"{Gate().text(matrix.as_markdown(table))}\n")
+        summarise(f"{matrix.render(table, 'md')}\n\n")
     for report in reports:
         summarise(report)
     return table.exit_code

@@ -9,8 +9,10 @@ baseline. So each bundle is audited a bounded number of times, however large the
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from receipt.auditors.checks import run_checks
 from receipt.auditors.checks.reasons import Rule
 from receipt.auditors.findings import WORST_FIRST, Finding, Verdict
 from receipt.auditors.result import Audit
@@ -25,6 +27,19 @@ LEAST_PEERS = 3
 # fleet is broken, each in its own way, the chance that all of these are among them is under 1 in 1,000.
 MOST_TRIES = 10
 TOPICS = {"baseline": "replies", "speed": "speed", "hardware": "sensors"}  # what a failure of each check is about
+
+
+def as_peer(audit: Audit) -> Audit:
+    """An audit whose baseline is a peer. Another machine may be slower than a baseline, but a peer may not."""
+    if not audit.case or not (against := audit.case.against):
+        return audit
+    case = replace(audit.case, against=replace(against, workloads=against.workloads._replace(same_machine=True)))
+    findings = [finding for finding in audit.findings if finding.check != "speed"]
+    return replace(audit, case=case, findings=_worst_first([*findings, *run_checks(case, ["speed"])]))
+
+
+def _worst_first(findings: list[Finding]) -> list[Finding]:
+    return sorted(dict.fromkeys(findings), key=lambda finding: WORST_FIRST.index(finding.level))
 
 
 class Vote(NamedTuple):
@@ -118,7 +133,7 @@ def judge_peers(names: Sequence[str], alone: Sequence[Vote], hold: Hold) -> Flee
                 findings.append(finding)
         if voter != box:
             findings.append(_found(SAME_RECORDING, f"It is the same recording as {names[voter]}, so it has no vote."))
-        findings = sorted(dict.fromkeys([*doubts, *findings]), key=lambda finding: WORST_FIRST.index(finding.level))
+        findings = _worst_first([*doubts, *findings])
         odd_in = [TOPICS[f.check] for f in findings if f.level == "fail" and f.check in TOPICS]
         standings.append(Standing(voter, peer_of.get(voter), findings, list(dict.fromkeys(odd_in))))
     return Fleet(standings, typical)

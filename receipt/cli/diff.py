@@ -18,11 +18,12 @@ def command(a: Path, b: Path) -> None:
       receipt diff author.zip my-replay/
     """
     from receipt.auditors import open_case
+    from receipt.report.content.diff import compare_replies
     from receipt.report.render import diff
     from receipt.share.gate import Gate
 
     first, second = open_case(a), open_case(b)
-    replies = diff.compare_replies(first, second)
+    replies = compare_replies(first, second)
     gate = Gate()
     gate.learn_run(first.run)
     gate.learn_run(second.run)

@@ -1,14 +1,10 @@
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from receipt.cli.report import format_of
 from receipt.cli.shared import print_lines, require_outside, say
-
-if TYPE_CHECKING:
-    from receipt.report.render.matrix import Matrix
 
 
 @click.command("matrix")
@@ -19,6 +15,7 @@ if TYPE_CHECKING:
     metavar="BUNDLE",
     help="Compare every bundle's replies and speed with this one's.",
 )
+@click.option("--peers", is_flag=True, help="Hold each bundle against the majority, and name the odd ones.")
 @click.option("--policy", type=click.Path(path_type=Path), metavar="FILE", help="Your policy, in place of each one's.")
 @click.option(
     "--signer", "signers", multiple=True, metavar="FILE|github:USER", help="Reject any that none of these keys signed."
@@ -34,6 +31,7 @@ if TYPE_CHECKING:
 def command(
     bundles: tuple[str, ...],
     baseline: Path | None,
+    peers: bool,
     policy: Path | None,
     signers: tuple[str, ...],
     as_json: bool,
@@ -48,43 +46,36 @@ def command(
     \b
     Examples:
       receipt matrix receipts/*.zip
+      receipt matrix node-*.zip --peers
       receipt matrix h100.zip mi300.zip --baseline a100.zip --policy receipt.toml -o matrix.html
     """
-    from receipt.auditors import read_policy
-    from receipt.report.content.matrix_rows import Terms, audit_all
-    from receipt.report.render.matrix import Matrix
+    from receipt.auditors import LEAST_PEERS, read_policy
+    from receipt.report.audits import Terms, audit_all, audit_peers
+    from receipt.report.render.matrix import render
     from receipt.share.keys import load_signers
 
     if as_json and form not in (None, "json"):
         raise click.UsageError("Give either --json or --format, not both.")
+    if peers and baseline:
+        raise click.UsageError("Give either --baseline, if you trust one box, or --peers, not both.")
+    if peers and len(bundles) < LEAST_PEERS:
+        raise click.UsageError(
+            f"--peers needs at least {LEAST_PEERS} bundles. To compare two, make one the --baseline."
+        )
     if baseline and not baseline.exists():
         raise click.UsageError(f"The baseline {baseline} does not exist. Give a bundle's folder or its zip.")
     if output:
         for source in filter(None, [*bundles, baseline]):
             require_outside(source, output)
-    terms = Terms(load_signers(signers), read_policy(policy) if policy else None, baseline)
-    table = Matrix(*audit_all(bundles, terms))
-    text = _rendered(table, "json" if as_json else form or _default_format(output))
+    terms = Terms(load_signers(signers), read_policy(policy) if policy else None)
+    table = audit_peers(bundles, terms) if peers else audit_all(bundles, terms, str(baseline) if baseline else None)
+    text = render(table, "json" if as_json else form or _default_format(output))
     if output:
         output.write_text(click.unstyle(text) + "\n", encoding="utf-8")
         say(f"wrote {output}. The worst verdict is {table.verdict}.")
     else:
         print_lines([text])
     sys.exit(table.exit_code)
-
-
-def _rendered(table: "Matrix", form: str) -> str:
-    import json
-
-    from receipt.report.render import matrix
-    from receipt.share.gate import Gate
-
-    gate = Gate()
-    if form == "json":
-        return json.dumps(gate.value(table.to_json()))
-    if form == "text":
-        return gate.text("\n".join(matrix.as_text(table)))
-    return gate.text(matrix.as_html(table) if form == "html" else matrix.as_markdown(table)).rstrip("\n")
 
 
 def _default_format(output: Path | None) -> str:

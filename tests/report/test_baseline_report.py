@@ -5,8 +5,8 @@ import pytest
 from receipt.auditors import checks
 from receipt.challenge import challenge
 from receipt.report.content.first_screen import first_screen
-from tests import support
 from tests.drafts import finding, whole
+from tests.report.commands import run
 from tests.sides import Sides
 
 GATE = "[baseline]\nmax_slowdown = 1.05\n"
@@ -35,7 +35,7 @@ def test_a_baseline_alone_never_claims_that_the_cache_is_exact(sides):
 
 def test_an_inherited_divergence_is_in_the_headline(sides):
     said = headline(sides.run(warm_trials(), warm_trials(), reference=lambda draft: draft.ask()).audit())
-    assert ("passes as an inherited fault" in said, "did not change the output" in said) == (True, False)
+    assert ("passes as inherited" in said, "did not change the output" in said) == (True, False)
 
 
 def test_a_failure_names_both_causes(sides):
@@ -50,7 +50,7 @@ def test_a_failure_names_both_causes(sides):
 def test_the_report_names_the_baseline_and_its_ratio(form):
     sides = Sides("bundle").run(warm_trials(), warm_trials(wall=2))
     old = sides.old.write()
-    text = support.receipt("report", sides.new.write(policy=GATE), "--baseline", old, "--format", form).stdout
+    text = run("report", sides.new.write(policy=GATE), "--baseline", old, "--format", form).stdout
     assert [part for part in ("2.00 times as long", "SLOWER", f"--baseline {old.name}") if part not in text] == []
 
 

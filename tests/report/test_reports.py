@@ -13,6 +13,7 @@ from receipt.report.content.sections import build_report
 from receipt.report.render import markdown, page, terminal
 from tests import support
 from tests.drafts import PROMPT, Draft, claim, whole
+from tests.report.commands import run
 
 HOSTILE = (
     "\x1b]0;x\x07\u202e<script>document.title='owned'</script><img src=//example.invalid/x> @someone #12"
@@ -72,7 +73,7 @@ def test_a_strangers_text_stays_text_in_markdown():
 )
 def test_a_strangers_text_never_drives_a_terminal(arguments):
     draft, policy = hostile()
-    done = support.receipt(arguments[0], draft.write(policy=policy), *arguments[1:])
+    done = run(arguments[0], draft.write(policy=policy), *arguments[1:])
     assert (bool(done.stdout), re.findall("[\x1b\x07\u202e]", done.stdout + done.stderr)) == (True, [])
 
 
@@ -129,11 +130,11 @@ def test_colour_at_a_terminal_honours_no_color(variables, coloured):
 
 def test_a_rejected_bundle_gets_a_report_that_says_only_that(tmp_path):
     bundle = Draft().pair().write(tmp_path / "bundle")
-    assert support.receipt("report", bundle, "-o", bundle / "report.md").returncode == 2
+    assert run("report", bundle, "-o", bundle / "report.md").exit_code == 2
     (bundle / "extra.json").touch()
     for form in ("md", "html"):
-        done = support.receipt("report", bundle, "--format", form)
-        assert (done.returncode, "REJECTED" in done.stdout, "Exactness" in done.stdout) == (3, True, False)
+        done = run("report", bundle, "--format", form)
+        assert (done.exit_code, "REJECTED" in done.stdout, "Exactness" in done.stdout) == (3, True, False)
 
 
 @pytest.mark.slow

@@ -3,9 +3,10 @@ import json
 import pytest
 
 from receipt.auditors import open_case
+from receipt.report.content.diff import compare_replies
 from receipt.report.render import diff
-from tests import support
 from tests.drafts import PROMPT, Draft, scored, whole
+from tests.report.commands import run
 
 CONTRACT = (
     "id path status outcome mode block workload trial start_s content reasoning tool_calls finish_reason"
@@ -24,8 +25,8 @@ def bundle(tmp_path_factory):
 
 
 def show(bundle, *arguments):
-    done = support.receipt("show", bundle, *arguments)
-    assert done.returncode == 0, done.stderr
+    done = run("show", bundle, *arguments)
+    assert done.exit_code == 0, done.stderr
     return done.stdout
 
 
@@ -75,14 +76,14 @@ def test_logs_pins_and_sql(bundle):
     ],
 )
 def test_a_wrong_question_gets_advice(bundle, arguments, said):
-    done = support.receipt("show", bundle, *arguments)
-    assert (done.returncode, said in done.stderr) == (2, True)
+    done = run("show", bundle, *arguments)
+    assert (done.exit_code, said in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(
     ("options", "status", "said"),
     [
-        ({"wall": 0.2}, 0, ["1 is the same", "2.00", "engine (eeeeeeeeeeee)"]),
+        ({"wall": 0.2}, 0, ["1 is the same", "too few trials", "engine (eeeeeeeeeeee)"]),
         ({"candidate": whole("The mill fell.", 999)}, 1, ["first differs at character 9"]),
         ({"candidate": {"error": "x"}}, 1, ["in B is error"]),
         ({"prompt": "Something else entirely. " * 9}, 4, ["share no", "1 is different."]),
@@ -91,8 +92,8 @@ def test_a_wrong_question_gets_advice(bundle, arguments, said):
 )
 def test_diff(options, status, said):
     first, second = Draft().pair(), Draft().server(binary="e").pair(**options)
-    done = support.receipt("diff", first.write(), second.write())
-    assert (done.returncode, [part for part in said if part not in done.stdout]) == (status, [])
+    done = run("diff", first.write(), second.write())
+    assert (done.exit_code, [part for part in said if part not in done.stdout]) == (status, [])
 
 
 LONG = ["llama-server", "-m", "/models/" + "very-long-folder/" * 12 + "m.gguf", "-c", "4096", "--temp", "-1"]
@@ -100,7 +101,7 @@ LONG = ["llama-server", "-m", "/models/" + "very-long-folder/" * 12 + "m.gguf", 
 
 def diff_of(first, second):
     a, b = (open_case(draft.write()) for draft in (first, second))
-    return "\n".join(diff.render(a, b, diff.compare_replies(a, b)))
+    return "\n".join(diff.render(a, b, compare_replies(a, b)))
 
 
 def served_by(*command, **options):
@@ -130,13 +131,13 @@ def test_diff_takes_apart_a_server_command_inside_the_suites():
 
 
 def test_diff_sees_a_flag_that_moved_from_one_mode_to_another():
-    def run(off, on):
+    def served(off, on):
         draft = Draft().server(command=["engine", *off]).off()
         draft.ask()
         draft.server(command=["engine", *on]).on().ask(cached=999)
         return draft
 
-    text = diff_of(run(["-fa"], []), run([], ["-fa"]))
+    text = diff_of(served(["-fa"], []), served([], ["-fa"]))
     assert ("-fa, in 'off'" in text, "-fa, in 'on'" in text) == (True, True)
 
 
@@ -160,7 +161,7 @@ def test_diff_says_that_a_run_was_slower_whatever_its_mode_is_called():
         for _ in range(3):
             draft.ask(wall=wall)
     text = " ".join(diff_of(*drafts).split())
-    assert ("B took 2.80 times as long" in text, "--baseline" in text, "noise" in text) == (True, True, False)
+    assert ("B against A: 2.80 times as long (2.77 to 2.83)" in text, "--baseline" in text) == (True, True)
 
 
 @pytest.mark.parametrize(("logprob", "differs"), [(-0.12, False), (-2.5, True)])
@@ -168,7 +169,7 @@ def test_diff_sees_equal_text_whose_logprobs_are_far_apart(logprob, differs):
     drafts = Draft(), Draft()
     for draft, value in zip(drafts, (-0.1, logprob), strict=True):
         draft.ask(scored(("Yes", value, {"No": -3})))
-    assert ("their logprobs differ by up to 2.4 nats" in " ".join(diff_of(*drafts).split())) == differs
+    assert ("logprobs differ by up to 2.4 nats" in " ".join(diff_of(*drafts).split())) == differs
 
 
 def test_diff_compares_a_run_that_was_marked_as_a_baseline():

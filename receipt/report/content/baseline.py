@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from receipt.auditors import Case, Speed
+from receipt.auditors import Case, Speed, Speeds
 from receipt.report.content.section import Section
 from receipt.report.content.words import joined, quoted
 
@@ -15,18 +15,18 @@ NOT_INTERLEAVED = (
 
 
 def speed(case: Case) -> Iterator[str]:
-    if not case.against:
+    if not case.against or not (speeds := case.against.workloads).shared:
         return
-    speeds = case.against.workloads
-    if not (worst := speeds.worst(limit := speeds.limit(case.policy))):
-        return
-    if len(speeds.shared) == 1:
-        yield f"Against the baseline: {worst.words}."
-    else:
-        yield f"Against the baseline: {tally(speeds.shared, worst)}"
+    limit = speeds.limit(case.policy)
+    yield f"Against the baseline: {in_words(speeds, limit)}"
     yield f"The limit is {limit:g} times as long." if limit else OTHER_MACHINE
-    if limit and not worst.interleaved:
+    if limit and not all(speed.interleaved for speed in speeds.shared):
         yield NOT_INTERLEAVED
+
+
+def in_words(speeds: Speeds, limit: float | None = None) -> str:
+    """All the workloads that two runs share, in a sentence or two."""
+    return f"{speeds.shared[0].words}." if len(speeds.shared) == 1 else tally(speeds.shared, speeds.worst(limit))
 
 
 def tally(speeds: list[Speed], worst: Speed | None = None) -> str:
@@ -41,17 +41,14 @@ def tally(speeds: list[Speed], worst: Speed | None = None) -> str:
     return f"{said} The {'worst' if worst or changes['slower'] else 'best'} is {quoted(shown.workload)}: {shown.words}."
 
 
-def section(case: Case) -> Section:
-    if not case.against or not (speeds := case.against.workloads).shared:
-        return Section("")
+def section(speeds: Speeds, limit: float | None) -> Section:
     lines = ["Requests are paired by equal work. The tail is the slowest request of every twenty."]
     if not all(speed.interleaved for speed in speeds.shared):
         lines.append(NOT_INTERLEAVED)
-    limit = speeds.limit(case.policy)
     rows: list[Sequence[object]] = []
     for speed in speeds.shared:
         figures = [speed.words_for(ratio) if ratio else "" for ratio in (speed.total, speed.tail, speed.first_token)]
-        result = RESULT_WORDS[speed.result(limit)] if limit else "no limit is set"
-        rows.append((speed.workload, speed.mode or "", speed.trials, *figures, result))
-    columns = ("Workload", "Mode", "Trials", "Total", "Tail", "First token", "Result")
-    return Section("Speed against the baseline", lines, columns, rows)
+        result = [RESULT_WORDS[speed.result(limit)]] if limit else []
+        rows.append((speed.workload, speed.mode or "", speed.trials, *figures, *result))
+    columns = ("Workload", "Mode", "Trials", "Total", "Tail", "First token", *(["Result"] if limit else []))
+    return Section("Speed against the baseline", lines if rows else [], columns, rows)

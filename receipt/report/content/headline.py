@@ -7,6 +7,7 @@ from receipt.auditors import Audit, Case, Finding, Grade, counted, shortened
 from receipt.report.content.words import joined, quoted, verb
 
 LONGEST_CAUSE = 300
+INHERITABLE = ("expectations", "tools", "formats")  # the checks that only warn of what the baseline did too
 
 
 class Headline(NamedTuple):
@@ -71,13 +72,25 @@ def _in_which_modes(case: Case) -> str:
     return f" in {verb(len(diverged), 'mode', 'modes')} {joined(quoted(mode) for mode in diverged if mode)}"
 
 
+def excuses(audit: Audit, case: Case) -> list[str]:
+    """What a run was allowed that a plain pass isn't."""
+    allowed = {"inherited faults": _inherited(audit, case), "a loosened policy": audit.loosened}
+    return [name for name, was_used in allowed.items() if was_used]
+
+
+def _inherited(audit: Audit, case: Case) -> int:
+    """How many replies have a fault that is excused because the baseline has it too."""
+    excused = {number for finding in audit.findings if finding.check in INHERITABLE for number in finding.exchanges}
+    replies = {reply.id for reply in case.as_in_baseline} & excused
+    return len(replies | {comparison.candidate.id for comparison in case.compared.graded(Grade.INHERITED)})
+
+
 def _caveats(audit: Audit, case: Case) -> Iterator[str]:
     if any(server.engine.simulated for server in case.run.servers.values()):
         yield "This ran on the simulator, not a real engine."
     if audit.verdict != "pass":
         return
-    if inherited := case.counts.inherited:
-        diverge = counted(inherited, "reply diverges", "replies diverge")
-        yield f"{diverge} from the cold reference as the baseline's do, which passes as an inherited fault."
+    if inherited := _inherited(audit, case):
+        yield f"The baseline has the same fault in {counted(inherited, 'reply', 'replies')}, which passes as inherited."
     if audit.loosened:
         yield f"The policy is loosened: {joined(audit.loosened, 3)}."

@@ -16,7 +16,6 @@ EVIDENCE = {
 }
 # Every grade but `exact`, by its key in the counts, in the order in which they are shown.
 GRADES = {
-    "different": "different",
     "diverged": "diverged",
     "unsettled": "unsettled",
     "inherited": "inherited from the baseline",

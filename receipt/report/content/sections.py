@@ -31,7 +31,7 @@ def build_report(audit: Audit, verify: str, challenged: Sequence["Outcome"] = ()
         others = [
             replies.section(case),
             noise.section(case),
-            baseline.section(case),
+            _against_baseline(case),
             speed.table(case, with_rates=True),
             exploration.first_token(case),
             _claims(case),
@@ -50,6 +50,11 @@ def build_report(audit: Audit, verify: str, challenged: Sequence["Outcome"] = ()
 def _findings(audit: Audit) -> Section:
     rows: list[Sequence[object]] = [(f.level, f.rule, f.cause, Advice(f.advice)) for f in audit.findings]
     return Section(f"Findings ({len(rows):,})", [], ("Level", "Rule", "Cause", "Advice"), rows, graded=True)
+
+
+def _against_baseline(case: Case) -> Section:
+    speeds = case.against and case.against.workloads
+    return baseline.section(speeds, speeds.limit(case.policy)) if speeds else Section("")
 
 
 def _claims(case: Case) -> Section:

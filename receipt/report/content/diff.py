@@ -1,4 +1,4 @@
-"""Compares the replies and the prompts of two runs, for `receipt diff`."""
+"""What `receipt diff` says. It asks whether two runs gave the same set of replies, and excuses no difference."""
 
 import statistics
 from collections import defaultdict
@@ -11,14 +11,19 @@ from receipt.auditors import (
     Case,
     Generation,
     Grade,
+    Speeds,
     closest_prefixes,
     compare,
     counted,
     describe_difference,
     locate,
 )
+from receipt.report.content.baseline import in_words
+from receipt.report.content.section import Entry
 from receipt.report.content.words import verb
 
+MOST_REPLIES = 10
+HOW_TO_GATE = "The exit code ignores speed. To fail on it, run receipt audit B --baseline A."
 SHARED_OPENING = 0.25  # of a prompt: more than a chat template and a short system prompt would explain
 
 
@@ -34,6 +39,27 @@ class Replies:
         if self.differences:
             return EXIT_CODES["fail"]
         return EXIT_CODES["pass" if self.shared else "inconclusive"]
+
+
+def summary(a: Case, b: Case, replies: Replies, speeds: Speeds) -> list[Entry]:
+    speed = [f"B against A: {in_words(speeds)}"] if speeds.shared else ["No workload was timed in both runs."]
+    if any(found.change == "slower" for found in speeds.shared):
+        speed.append(HOW_TO_GATE)
+    return [
+        Entry("Replies", [_in_all(replies), *replies.differences[:MOST_REPLIES]]),
+        Entry("Speed", speed),
+        Entry("Prompts", list(_prompts(a, b))),
+    ]
+
+
+def _in_all(replies: Replies) -> str:
+    shared = counted(replies.shared, "shared request")
+    if not replies.shared:
+        return "The runs share no answered request, so their replies can't be compared."
+    if not replies.differences:
+        return f"The runs gave the same replies to {shared}."
+    said = f"The runs gave different replies to {len(replies.differences):,} of {shared}."
+    return f"{said} These are the first {MOST_REPLIES}." if len(replies.differences) > MOST_REPLIES else said
 
 
 def compare_replies(a: Case, b: Case) -> Replies:
@@ -68,11 +94,6 @@ def _distinct_replies(generations: list[Generation]) -> list[Generation]:
     return list({(g.answer.fingerprint, g.answer.ids_sha256, g.answer.logprobs_sha256): g for g in complete}.values())
 
 
-def _differ(first: Generation, second: Generation) -> bool:
-    """The audit's rule: equal text still differs if its logprobs or scores are further apart than rounding explains."""
-    return compare(first, second).grade is Grade.DIVERGED
-
-
 def _unmatched(ours: list[Generation], theirs: list[Generation]) -> Generation | None:
     """One of our generations whose failure or whose reply the other run never had."""
     their_outcomes = {generation.answer.outcome for generation in theirs}
@@ -81,7 +102,7 @@ def _unmatched(ours: list[Generation], theirs: list[Generation]) -> Generation |
             return generation
     their_replies = _distinct_replies(theirs)
     for generation in _distinct_replies(ours):
-        if all(_differ(generation, other) for other in their_replies):
+        if all(compare(other, generation).grade is Grade.DIVERGED for other in their_replies):
             return generation
     return None
 
@@ -98,7 +119,7 @@ def _describe(a: Case, left: Generation, right: Generation) -> str:
     return " ".join(sentences)
 
 
-def prompts(a: Case, b: Case) -> Iterator[str]:
+def _prompts(a: Case, b: Case) -> Iterator[str]:
     """Whether B's prompts are new. A seed that only moves a needle leaves the haystack, and so the cache, as it was."""
     in_a, in_b = _prompts_of(a), _prompts_of(b)
     new = [generation for digest, generation in in_b.items() if digest not in in_a]

@@ -1,0 +1,211 @@
+"""What `receipt matrix` says: one row for each bundle, and a verdict on them all."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from receipt.auditors import EXIT_CODES, Audit, Case, Server, Setup, Standing, Vote, counted
+from receipt.report.content import equipment, replies, speed
+from receipt.report.content.differences import beside, options
+from receipt.report.content.headline import excuses, headline
+from receipt.report.content.section import Entry
+from receipt.report.content.words import joined, quoted, seconds, verb
+from receipt.share.gate import Gate
+
+WORST_FIRST = ("rejected", "fail", "inconclusive", "pass")
+OUTCOMES = {
+    "fail": ("fails", "fail"),
+    "rejected": ("is rejected", "are rejected"),
+    "inconclusive": ("is inconclusive", "are inconclusive"),
+}
+SHORT_FINGERPRINT = 19  # "SHA256:" and 12 characters
+
+
+@dataclass(frozen=True)
+class Row:
+    """What the matrix needs of one audit. An audit holds a whole run, so it stays in the process that made it."""
+
+    path: str
+    result: dict[str, Any]  # the object that `receipt audit --json` prints
+    reason: str
+    is_baseline: bool = False
+    excuses: Sequence[str] = ()  # what it is allowed that a plain pass isn't
+    odd_in: Sequence[str] = ()  # what sets it apart from its peers
+    agreement: str = ""
+    against_baseline: str = ""  # its speed
+    median_s: dict[str, float] = field(default_factory=dict)  # of its candidates, by workload
+    hardware: str | None = None
+    driver: str | None = None
+    engine: str | None = None
+    model: str | None = None
+    setup: Setup = field(default_factory=Setup)  # of its candidates' servers
+    vote: Vote = field(default_factory=Vote)
+    gate: Gate = field(default_factory=Gate)  # which knows the credentials that the row may quote
+
+    @property
+    def verdict(self) -> str:
+        return str(self.result["verdict"])
+
+    @property
+    def intact(self) -> bool:
+        return self.verdict != "rejected"
+
+    @property
+    def is_excused(self) -> bool:
+        return self.verdict == "pass" and bool(self.excuses)
+
+    def with_standing(self, standing: Standing) -> "Row":
+        """The row with the findings that it has among its peers."""
+        findings = standing.findings
+        result = self.result | {"verdict": standing.verdict, "findings": Audit(findings=findings).to_json()["findings"]}
+        is_as_audited = findings[:1] == self.vote.findings[:1] or result["verdict"] == self.verdict == "pass"
+        reason = self.reason if is_as_audited else next((finding.message for finding in findings), self.reason)
+        return replace(self, result=result, reason=reason, odd_in=standing.odd_in)
+
+
+def row_of(path: str, audit: Audit, is_baseline: bool = False) -> Row:
+    row = Row(path, audit.to_json(), headline(audit).text, is_baseline, vote=Vote.of(audit), gate=Gate.of(audit))
+    case = audit.case
+    if not case:
+        return row
+    machines = [case.run.manifest.environment, *case.run.manifest.nodes.values()]
+    cards = [card for machine in machines for card in equipment.cards(machine)]
+    drivers = dict.fromkeys(driver for machine in machines for driver in equipment.drivers(machine))
+    counts = (case.against.counts if case.against else case.counts)._asdict()
+    return replace(
+        row,
+        excuses=excuses(audit, case),
+        agreement=replies.tally(counts) if counts["compared"] else "nothing was compared",
+        against_baseline=_against_baseline(case),
+        median_s={t.workload: t.median_s for t in case.timings if speed.is_candidate(case, t.mode)},
+        hardware=joined(cards) or equipment.processor(machines[0]),
+        driver=joined(drivers) or None,
+        engine=_builds(case),
+        model=joined(equipment.models(case)),
+        setup=Setup.of(_candidates_servers(case)),
+    )
+
+
+def _against_baseline(case: Case) -> str:
+    if not case.against:
+        return ""
+    speeds = case.against.workloads
+    limit = speeds.limit(case.policy)
+    if not (worst := speeds.worst(limit)):
+        return "not comparable"
+    return f"{worst.words}, too slow" if limit and worst.result(limit) == "slower" else worst.words
+
+
+def _builds(case: Case) -> str:
+    """Each engine with its version and a short hash of its code, which tells two builds of one version apart."""
+    builds = (", ".join(filter(None, [equipment.engine(s), equipment.build(s)])) for s in _candidates_servers(case))
+    return joined(dict.fromkeys(builds)) or joined(equipment.engines(case))
+
+
+def _candidates_servers(case: Case) -> list[Server]:
+    used = {g.server for g in case.candidates if g.labels.role == "candidate"}
+    return [server for server in case.run.serving if server.id in used] or case.run.serving
+
+
+@dataclass
+class Matrix:
+    rows: Sequence[Row]
+    baseline: Row | None = None  # among peers, the box that stands for the majority
+    among_peers: bool = False
+
+    @property
+    def verdict(self) -> str:
+        """The worst of the rows' verdicts."""
+        return min((row.verdict for row in self.rows), key=WORST_FIRST.index)
+
+    @property
+    def exit_code(self) -> int:
+        return next(code for verdict, code in EXIT_CODES.items() if verdict == self.verdict)
+
+    @property
+    def headline(self) -> str:
+        passing = sum(row.verdict == "pass" for row in self.rows)
+        said = [f"{passing:,} of {counted(len(self.rows), 'bundle')} {verb(passing, 'passes', 'pass')}."]
+        if odd := [f"{quoted(row.path)} (in {joined(row.odd_in)})" for row in self.rows if row.odd_in]:
+            said.append(f"The odd {verb(len(odd), 'one is', 'ones are')} {joined(odd)}.")
+        for verdict, words in OUTCOMES.items():
+            if names := [quoted(row.path) for row in self.rows if row.verdict == verdict and not row.odd_in]:
+                said.append(f"{joined(names)} {verb(len(names), *words)}.")
+        if names := [quoted(row.path) for row in self.rows if row.is_excused]:
+            said.append(f"The pass of {joined(names)} is not a plain one.")
+        return " ".join(said)
+
+    @property
+    def overview(self) -> list[Entry]:
+        """What the rows were compared with."""
+        base = self.baseline
+        if self.among_peers:
+            typical = f"It has the majority's replies and their median speed: {base.path}." if base else ""
+            said = f"Each bundle against a typical one. {typical}" if base else "Nothing, for want of a majority."
+            return [Entry("Compared", [said])]
+        if not base:
+            return [Entry("Compared", ["Each bundle was judged alone. To compare them, use --baseline or --peers."])]
+        about = f"{base.path}, which is rejected. {base.reason}"
+        if base.intact:
+            about = f"{base.path}: {base.engine} on {base.hardware}. Its own verdict is {base.verdict}."
+        said = "Each bundle's replies and times against the baseline's. Speed is that of its worst workload."
+        return [Entry("Baseline", [about]), Entry("Compared", [said])]
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """The cells by column. A rejected bundle's are empty, because nothing that it says can be trusted."""
+        rows = self.rows
+        columns: dict[str, list[str]] = {
+            "Bundle": [row.path for row in rows],
+            "Verdict": [row.verdict for row in rows],
+            "Only with": [joined(row.excuses) if row.is_excused else "" for row in rows],
+            "Odd in": [joined(row.odd_in) for row in rows],
+            "Agreement": ["it is the baseline" if row.is_baseline else row.agreement for row in rows],
+            "Speed": [self._speed(row) for row in rows],
+            "Setup": [", ".join(self.own_setups.get(row.path, [])) for row in rows],
+            "Hardware": [row.hardware or "" for row in rows],
+            "Driver": [(row.driver or "none") if row.intact else "" for row in rows],
+            "Engine": [row.engine or "" for row in rows],
+            "Model": [row.model or "" for row in rows],
+            "Signer": [_signer(row) for row in rows],
+        }
+        return {name: cells for name, cells in columns.items() if any(cells)}
+
+    @property
+    def reasons(self) -> list[Row]:
+        """The rows that need an explanation."""
+        return [row for row in self.rows if row.verdict != "pass" or row.is_excused]
+
+    @cached_property
+    def own_setups(self) -> dict[str, list[str]]:
+        """What sets each row apart from the baseline. Without one, it is each option that some other row lacks."""
+        rows, base = [row for row in self.rows if row.intact], self.baseline
+        if base and base.intact:
+            return {row.path: beside(row.setup, base.setup) for row in rows}
+        differences = Setup.diff([row.setup for row in rows])
+        return {row.path: options(own) for row, own in zip(rows, differences, strict=True)}
+
+    @cached_property
+    def _shared_workload(self) -> str:
+        """The first of the workloads that the most rows have timed."""
+        timed = Counter(workload for row in self.rows for workload in row.median_s)
+        return max(timed, key=timed.__getitem__, default="")
+
+    def _speed(self, row: Row) -> str:
+        if row.against_baseline or not row.intact:
+            return row.against_baseline
+        if not row.median_s:
+            return "not timed"
+        shown = self._shared_workload if self._shared_workload in row.median_s else next(iter(row.median_s))
+        return f"{seconds(row.median_s[shown])} s in {shown}"
+
+
+def _signer(row: Row) -> str:
+    signer = row.result["signer"]
+    if not signer["fingerprint"]:
+        return "no valid signature"
+    if signer["trusted"]:
+        return f"trusted as {signer['name']}"
+    return f"{signer['fingerprint'][:SHORT_FINGERPRINT]}…, unverified"
