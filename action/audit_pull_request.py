@@ -84,7 +84,10 @@ def main() -> int:
 def audit_committed(bundle: Path, keys: list[AllowedKey], policy: Policy | None) -> Audit:
     """A link could lead to any file on the runner, so it is rejected unread."""
     if bundle.resolve() != Path.cwd().resolve() / bundle:
-        return Audit(findings=[Finding("integrity", "rejected", "The bundle is a link. Commit the files themselves.")])
+        link = Finding(
+            "integrity", "bad-integrity", "rejected", "The bundle is a link.", "Commit the files themselves."
+        )
+        return Audit(findings=[link])
     return audit_bundle(bundle, keys, policy)
 
 
