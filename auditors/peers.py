@@ -29,15 +29,6 @@ MOST_TRIES = 10
 TOPICS = {"baseline": "replies", "speed": "speed", "hardware": "sensors"}  # what a failure of each check is about
 
 
-def as_peer(audit: Audit) -> Audit:
-    """An audit whose baseline is a peer. Another machine may be slower than a baseline, but a peer may not."""
-    if not audit.case or not (against := audit.case.against):
-        return audit
-    case = replace(audit.case, against=replace(against, workloads=against.workloads._replace(same_machine=True)))
-    findings = [finding for finding in audit.findings if finding.check != "speed"]
-    return replace(audit, case=case, findings=_worst_first([*findings, *run_checks(case, ["speed"])]))
-
-
 def _worst_first(findings: list[Finding]) -> list[Finding]:
     return sorted(dict.fromkeys(findings), key=lambda finding: WORST_FIRST.index(finding.level))
 
@@ -49,6 +40,15 @@ class Vote(NamedTuple):
     findings: Sequence[Finding] = ()
     compared: int = 0  # replies that met the baseline's
     ratio: float = 1.0  # its time over the baseline's
+
+    @staticmethod
+    def with_speed_gate(audit: Audit) -> Audit:
+        """An audit whose baseline is a peer. Another machine may be slower than a baseline, but a peer may not."""
+        if not audit.case or not (against := audit.case.against):
+            return audit
+        case = replace(audit.case, against=replace(against, workloads=against.workloads._replace(same_machine=True)))
+        findings = [finding for finding in audit.findings if finding.check != "speed"]
+        return replace(audit, case=case, findings=_worst_first([*findings, *run_checks(case, ["speed"])]))
 
     @classmethod
     def of(cls, audit: Audit) -> "Vote":
