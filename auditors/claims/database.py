@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,9 @@ from receipt.schemas import limits
 
 LOG_COLUMNS = ("file", "line", "time_s", "block", "mode")
 MAX_GROUPS = 100
+OF_BASELINE = "baseline_"  # before a table's name, this reads the baseline's rows
+# A stored policy may have given a log table one of these names before they were ours, and then it keeps the name.
+NEWER_TABLES = ("load", "sensors", *(OF_BASELINE + name for name in TABLES))
 
 
 class Answer(NamedTuple):
@@ -29,8 +33,10 @@ class Answer(NamedTuple):
 def empty_tables(policy: Policy) -> Sandbox:
     """A sandbox with every table that this policy's claims may read, and no rows."""
     sandbox = Sandbox()
-    for name, table in TABLES.items():
-        sandbox.create(name, table.columns)
+    log_names = {log.table.lower() for log in policy.logs}
+    for prefix, (name, table) in product(("", OF_BASELINE), TABLES.items()):
+        if prefix + name not in log_names or prefix + name not in NEWER_TABLES:
+            sandbox.create(prefix + name, table.columns)
     for index, log in enumerate(policy.logs):
         if log.table.lower() in sandbox.tables or log.table.lower().startswith("sqlite_"):
             raise policy.mistake(("log", index, "table"), f"the name {log.table} is taken", "Choose another.")
@@ -59,7 +65,8 @@ def read_policy(path: Path) -> Policy:
 def _columns_advice(sandbox: Sandbox, sql: str) -> str:
     tables = sandbox.tables
     named = [f"{name} has: {', '.join(tables[name])}." for name in tables if f"from {name}" in sql.lower()]
-    return "\n".join(named) or f"The tables are: {', '.join(sandbox.tables)}."
+    own = ", ".join(name for name in tables if not name.startswith(OF_BASELINE))
+    return "\n".join(named) or f"The tables are: {own}. Put {OF_BASELINE} before a name for the baseline's rows."
 
 
 class Database:
@@ -77,7 +84,7 @@ class Database:
         """The number of rows in a table, which is filled if it wasn't yet. Raises QueryError."""
         name = name.lower()
         if name not in self._sizes:
-            rows = self._log_rows(self._logs[name]) if name in self._logs else TABLES[name].rows(self._case)
+            rows = self._log_rows(self._logs[name]) if name in self._logs else self._rows(name)
             try:
                 self._sizes[name] = self.sandbox.insert(name, self._cells(name, rows))
             except QueryError as error:
@@ -110,6 +117,17 @@ class Database:
             yield
         finally:
             self._query_s_left -= time.monotonic() - began
+
+    def _rows(self, name: str) -> Iterable[Row]:
+        if name in TABLES:
+            return TABLES[name].rows(self._case)
+        if not self._case.against:
+            return ()
+        baseline, table = self._case.against.baseline, TABLES[name.removeprefix(OF_BASELINE)]
+        rows = table.rows(baseline.case)
+        if baseline.is_mode and "mode" in table.columns:  # The same run holds the candidate's rows too.
+            return (row for row in rows if row.get("mode") in baseline.modes)
+        return rows
 
     def _cells(self, name: str, rows: Iterable[Row]) -> Iterator[list[Any]]:
         columns = self.sandbox.tables[name]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from receipt.auditors.case import Case
+from receipt.auditors.facts.load import LOAD_COLUMNS, load_rows
 from receipt.auditors.facts.timings import Timing, cached_share
 from receipt.auditors.judge.comparison import Comparison
 from receipt.auditors.judge.question import Grade
@@ -122,6 +123,12 @@ def trials(case: Case) -> Iterator[Row]:
 def timings(case: Case) -> Iterator[Row]:
     """One row for each workload in each mode."""
     return map(Timing.row, case.timings)
+
+
+@table(" ".join(LOAD_COLUMNS))
+def load(case: Case) -> Iterator[Row]:
+    """One row for each workload in each mode. A percentile that too few requests support is NULL."""
+    return load_rows(sorted([*case.run.judged, *case.run.baseline_side], key=lambda generation: generation.id))
 
 
 @table("server block mode time_s name labels value")
