@@ -30,6 +30,8 @@ from receipt.auditors.findings import EXIT_CODES, Finding
 from receipt.auditors.judge.comparison import Comparison, Comparisons, compare
 from receipt.auditors.judge.distances import OPEN_LOGPROB, Distance, position_distance
 from receipt.auditors.judge.divergence import LOCATED, Divergence, locate
+from receipt.auditors.judge.drift import Moment, slowdowns, yardstick_rounds
+from receipt.auditors.judge.earlier import YARDSTICK
 from receipt.auditors.judge.judgement import Pool
 from receipt.auditors.judge.noise import FLOOR_NATS, moved
 from receipt.auditors.judge.noise_limits import GROSS_NATS, GROUP_LIMIT, LEAST_CANARIES, LEAST_PROMPTS, REPLY_LIMIT

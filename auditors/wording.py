@@ -22,3 +22,11 @@ def shortened(text: str, most: int) -> str:
 def sentence(text: str) -> str:
     """The text with a capital first letter, and no other change."""
     return text[:1].upper() + text[1:]
+
+
+def clock(seconds: float) -> str:
+    """A time since the run began, as in "4 min 12 s"."""
+    minutes = int(seconds // 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {int(seconds % 60)} s" if minutes else f"{int(seconds)} s"

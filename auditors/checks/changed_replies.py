@@ -6,7 +6,7 @@ from receipt.auditors.case import Case
 from receipt.auditors.checks.differences import candidates_of, describe_difference
 from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.judge.question import Grade
-from receipt.auditors.wording import counted
+from receipt.auditors.wording import clock, counted
 
 DRIFTED = Rule("replies-drifted", "fail", "A server's reply to one of the yardstick's requests changed during the run.")
 MAY_HAVE_DRIFTED = Rule(
@@ -28,16 +28,9 @@ def drifted_replies(case: Case) -> Iterator[Reason]:
     first = changed[0]
     since = [comparison for comparison in compared if comparison.candidate.id >= first.candidate.id]
     cause = (
-        f"The server's replies changed {_clock(first.candidate.start_s)} into the run: from then on,"
+        f"The server's replies changed {clock(first.candidate.start_s)} into the run: from then on,"
         f" {len(changed):,} of {counted(len(since), 'reply', 'replies')} to the yardstick differed from the first."
     )
     how = describe_difference(first, compared.located([first])[0], ("earlier", "later"))
     example = f"The first was {first.candidate.title}, beside {first.reference.title}. {how}"
     yield rule.found(cause, f"{example} {advice}", [first.reference, *candidates_of(changed)])
-
-
-def _clock(seconds: float) -> str:
-    minutes = int(seconds // 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60} min"
-    return f"{minutes} min {int(seconds % 60)} s" if minutes else f"{int(seconds)} s"

@@ -34,6 +34,7 @@ BREAKAGES = {
     "exactness": lambda draft: draft.ask(whole("Wrong.", 999)),
     "baseline": lambda draft: draft.mark("base", "baseline").ask(prompt="Another."),
     "speed": lambda draft: draft.files.update({"policy.toml": b"[baseline]\nmax_slowdown = 2"}),
+    "drift": lambda draft: [draft.ask(cached=999, wall=wall) for wall in [0.1] * 5 + [2] * 9],
     "coldness": lambda draft: draft.off().ask(cached=1),
     "coverage": lambda draft: draft.mark("idle"),
     "responses": lambda draft: draft.ask("", status=500),
