@@ -31,7 +31,6 @@ from receipt.auditors.judge.comparison import Comparison, Comparisons, compare
 from receipt.auditors.judge.distances import OPEN_LOGPROB, Distance, position_distance
 from receipt.auditors.judge.divergence import LOCATED, Divergence, locate
 from receipt.auditors.judge.drift import Moment, slowdowns, yardstick_rounds
-from receipt.auditors.judge.earlier import YARDSTICK
 from receipt.auditors.judge.judgement import Pool
 from receipt.auditors.judge.noise import FLOOR_NATS, moved
 from receipt.auditors.judge.noise_limits import GROSS_NATS, GROUP_LIMIT, LEAST_CANARIES, LEAST_PROMPTS, REPLY_LIMIT
@@ -42,7 +41,7 @@ from receipt.auditors.peers import LEAST_PEERS, Standing, Vote, judge_peers
 from receipt.auditors.result import Audit
 from receipt.auditors.run.cold_requests import Kind
 from receipt.auditors.run.counters import series
-from receipt.auditors.run.generation import BUSY, Generation, Source, named
+from receipt.auditors.run.generation import BUSY, YARDSTICK, Generation, Source, named
 from receipt.auditors.run.prefixes import closest_prefixes
 from receipt.auditors.run.run import Run
 from receipt.auditors.run.servers import Server

@@ -34,14 +34,14 @@ def _shortfalls(case: Case, against: BaselineComparison) -> Iterator[Reason | No
     matches = against.matches
     if matches.other_weights:
         yield _other_weights(against, matches.other_weights)
-    ours, theirs = matches.ours.generations, [g for g in matches.theirs.generations if g.complete]
+    ours, theirs = matches.due(matches.ours), [g for g in matches.due(matches.theirs) if g.complete]
     yield too_little_in_common(case, "the candidate", ours, {g.asked.key for g in theirs})
     yield too_little_in_common(case, against.baseline.name, theirs, {g.asked.key for g in ours})
-    by_mode = grouped(ours, lambda generation: generation.labels.mode)
-    for mode, sent in by_mode.items():
+    for mode, sent in grouped(ours, lambda generation: generation.labels.mode).items():
         yield _few_replies(case, against, mode, [generation for generation in sent if not generation.dropped])
+    sent_modes = {generation.labels.mode for generation in matches.ours.generations}
     for mode in candidate_modes(case):
-        if mode not in by_mode:
+        if mode not in sent_modes:
             cause = f"The mode {mode} was sent nothing but warm-ups, if anything."
             yield TOO_LITTLE_COMPARED.found(cause, "Send it the suite too.")
 
@@ -80,11 +80,13 @@ def _short(hashes: frozenset[str]) -> str:
 
 
 def _lost_hits(case: Case, against: BaselineComparison) -> Iterator[Reason]:
-    repeats = [both for both in against.matches.repeats if both.place.role == "candidate"]
-    for mode, of_mode in grouped(repeats or against.matches.repeats, lambda both: both.place.mode).items():
+    due = {generation.asked.key for generation in against.matches.due(against.matches.ours)}
+    repeats = [both for both in against.matches.repeats if both.ours[0].asked.key in due]
+    with_cache_on = [both for both in repeats if both.place.role == "candidate"]
+    for mode, of_mode in grouped(with_cache_on or repeats, lambda both: both.place.mode).items():
         expected, lost, missed = 0, 0, []
         for both in of_mode:
-            hits, lacking = lost_hits(both, against.matches.theirs, case.policy)
+            hits, lacking = lost_hits(both, case.policy)
             expected, lost = expected + hits, lost + lacking
             missed += both.ours[-lacking:] if lacking else []
         if not lost:

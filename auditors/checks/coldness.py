@@ -5,37 +5,57 @@ from collections.abc import Iterator
 from itertools import chain
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, fail, inconclusive, warning
 from receipt.auditors.facts.reuse import Boundary
-from receipt.auditors.findings import ids
+from receipt.auditors.findings import Reason, Rule, ids
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.auditors.run.traffic import Flushed
 from receipt.auditors.wording import listed, sentence
 
+WARM_REFERENCE = Rule("reference-was-warm", "fail", "A request in a reference mode was served from a cache.")
+NOT_SHOWN_COLD = Rule(
+    "not-shown-cold", "inconclusive", "Nothing shows that a reference was cold, or that a hit was fresh."
+)
+NOT_CLEARED = Rule(
+    "cache-not-cleared", "fail", "A hit used what was cached before a flush, or before other weights were loaded."
+)
+FLUSH_FAILED = Rule("flush-failed", "warning", "A flush didn't report success, so the cache may not have been cleared.")
+SALTS_SHARE = Rule("salts-share-cache", "fail", "A hit used what was cached under another salt.")
+SALT_IGNORED = Rule(
+    "salt-ignored", "warning", "A hit crossed salts, but the engine or the suite wasn't known to use them."
+)
+
 
 def check(case: Case) -> Iterator[Reason]:
     """Fail a request that had cached tokens although it was a reference, followed a flush, or had a salt of its own."""
+    yield from _references(case)
+    yield from _flushes(case)
+    yield from _crossings(case)
+
+
+def _references(case: Case) -> Iterator[Reason]:
     declared = case.run.declared_references
     if warm := [generation for generation in declared if (generation.cached.tokens or 0) > 0]:
         cause = f"A reference was served from a cache: {named(warm)}, with {_cached(warm[0])}."
-        yield fail(f"{cause} Turn off every tier of the cache in that mode, including any on disk.", warm)
+        yield WARM_REFERENCE.found(cause, "Turn off every tier of the cache in that mode, including any on disk.", warm)
     if unknown := [g for g in declared if g.complete and g.cached.tokens is None and _needs_count(case, g)]:
         advice = case.run.engine_of(unknown[0]).report_advice
-        yield inconclusive(f"Nothing shows that the reference in {named(unknown)} was cold. {advice}", unknown)
+        yield NOT_SHOWN_COLD.found(f"Nothing shows that the reference in {named(unknown)} was cold.", advice, unknown)
+
+
+def _flushes(case: Case) -> Iterator[Reason]:
     promised = {flush.id for flush in case.run.flushes if _promises_cold_start(case, flush)}
     if stale := [g for g in case.run.judged if g.history.after_flush in promised and _stayed_warm(case, g)]:
         flushes = [generation.history.after_flush or 0 for generation in stale]
-        message = (
+        cause = (
             f"The flush in exchange {flushes[0]} reported success, but the next request had {_cached(stale[0])}."
             f" {sentence(named(stale))} should have been cold."
         )
-        yield Reason("fail", message, tuple(sorted({*ids(stale), *flushes})))
-    yield from _crossings(case)
+        yield NOT_CLEARED.found(cause)._replace(exchanges=tuple(sorted({*ids(stale), *flushes})))
     if failed := [flush for flush in case.run.flushes if not flush.succeeded]:
         answers = listed(f"exchange {flush.id} ({flush.status or 'no reply'})" for flush in failed)
-        message = f"A flush didn't report success, so the cache is not taken to have been cleared: {answers}."
-        yield Reason("warning", message, tuple(flush.id for flush in failed))
+        cause = f"A flush didn't report success, so the cache is not taken to have been cleared: {answers}."
+        yield FLUSH_FAILED.found(cause)._replace(exchanges=tuple(flush.id for flush in failed))
 
 
 def _needs_count(case: Case, reference: Generation) -> bool:
@@ -60,21 +80,25 @@ def _crossings(case: Case) -> Iterator[Reason]:
         hit, source = reloaded[0]
         cause = f"Exchange {hit.id} had {_cached(hit)}, which date from exchange {source.id}, before the same file was"
         advice = "If the file had changed, they are stale. Send the request cold after the load too."
-        yield inconclusive(f"{cause} loaded again. {advice}", chain(*reloaded))
+        yield NOT_SHOWN_COLD.found(f"{cause} loaded again.", advice, chain(*reloaded))
     if stale:
         hit, source = stale[0]
         cause = f"Exchange {hit.id} had {_cached(hit)}, which date from exchange {source.id}, before the server loaded"
-        yield fail(f"{cause} another adapter or other weights for it. A load must clear them.", chain(*stale))
+        yield NOT_CLEARED.found(
+            f"{cause} another adapter or other weights for it.", "A load must clear them.", chain(*stale)
+        )
     if salted:
         hit, source = salted[0]
         cause = f"Cache salts don't isolate: exchange {hit.id} had {_cached(hit)}, which only exchange {source.id},"
         cause += " under another salt, can explain. Such hits earn no pass."
         if not any(case.run.engine_of(hit).salt_fields for hit, _ in salted):
-            yield warning(f"{cause} This engine isn't known to honour salts.", chain(*salted))
+            yield SALT_IGNORED.found(cause, "This engine isn't known to honour salts.", chain(*salted))
         elif any(hit.asked.salt and source.asked.salt for hit, source in salted):
-            yield fail(cause, chain(*salted))
+            yield SALTS_SHARE.found(cause, "Make the salt part of the key of every cached block.", chain(*salted))
         else:  # with only one salt in play, the suite wasn't testing salts, and a warm server is the likelier cause
-            yield warning(f"{cause} Or was the server sent this prompt before the recording began?", chain(*salted))
+            yield SALT_IGNORED.found(
+                cause, "Or was the server sent this prompt before the recording began?", chain(*salted)
+            )
 
 
 def _cached(generation: Generation) -> str:

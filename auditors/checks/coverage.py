@@ -73,7 +73,7 @@ def candidate_modes(case: Case) -> list[str]:
 
 def _few_hits(case: Case, mode: str | None, sent: list[Generation]) -> Reason | None:
     crossed = {crossing.hit for crossing in case.crossed}
-    hits = [g for g in sent if g.complete and case.is_hit(g) and not g.labels.is_warm_up]
+    hits = [g for g in sent if _is_answered(g) and case.is_hit(g) and g not in case.pairs.only_timed]
     met = {hit for hit in hits if hit in case.compared and hit not in crossed}
     if any(map(can_prove, met)) and is_enough(len(met), len(hits), case.policy):
         return None

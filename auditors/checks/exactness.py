@@ -29,7 +29,7 @@ UNSTABLE = Rule(
 )
 REPEATS_DIFFER = Rule("repeats-differ", "inconclusive", "Replies to one request differ, and none of them was cold.")
 UNCOMPARED_DIFFERENCE = Rule(
-    "uncompared-difference", "warning", "A dropped stream or a warm-up differs from a like reply, but can't be judged."
+    "uncompared-difference", "warning", "A dropped, warm-up or merely timed reply differs, and can't be judged."
 )
 TWO_ROLES = Rule("mode-has-two-roles", "inconclusive", "One mode was marked with more than one role.")
 CONTROL_MISSED = Rule("negative-control-missed", "fail", "A mode that was broken on purpose never diverged.")
@@ -111,6 +111,10 @@ def _uncompared_differences(case: Case) -> Iterator[Reason]:
     if astray := [generation for generation in case.run.judged if generation.cancelled and _strays(case, generation)]:
         cause = f"The client dropped {named(astray)}, whose text already differed from the reference."
         yield UNCOMPARED_DIFFERENCE.found(cause, "Let the reply finish, so that it can be compared.", astray)
+    if unjudged := _unjudged_differences(case):
+        cause = f"Greedy replies to one request differ, but have no logprobs to judge them by: {named(unjudged)}."
+        advice = "The verdict rests on the resends. To have these judged too, make the suite ask for top logprobs."
+        yield UNCOMPARED_DIFFERENCE.found(cause, advice, unjudged)
     varying: list[Generation] = []
     for group in case.pairs.groups:
         if group.comparable and not group.references:
@@ -121,6 +125,15 @@ def _uncompared_differences(case: Case) -> Iterator[Reason]:
         cause = f"Repeats of one request differ, and there is no cold reference to judge them by: {named(varying)}."
         rule = UNCOMPARED_DIFFERENCE if all(reply.labels.is_warm_up for reply in varying) else REPEATS_DIFFER
         yield rule.found(cause, "Send that request with the cache off too.", varying)
+
+
+def _unjudged_differences(case: Case) -> list[Generation]:
+    """The greedy replies that are only timed, and that differ from the first reply to their request on either side."""
+    timed = [g for g in case.pairs.only_timed if g.complete and g.asked.greedy]
+    first = {g.asked.key: g for g in sorted(timed, key=lambda g: -g.id)}
+    if case.against:
+        first |= {g.asked.key: g for g in reversed(case.against.matches.theirs.generations) if g.complete}
+    return [reply for reply in timed if differ(first[reply.asked.key], reply)]
 
 
 def _is_accounted_for(case: Case, repeats: Iterable[Generation]) -> bool:

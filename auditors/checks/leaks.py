@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, fail
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.run.generation import Generation, named, unescaped
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import counted, shortened
+
+LEAK = Rule("prompt-leaked", "fail", "A reply holds a text that was planted only in another request's prompt.")
 
 LEAK_CHARACTERS = 8  # a shorter text could turn up in a reply by chance
 SHOWN = 10
@@ -21,9 +23,9 @@ def leaks(case: Case, owners: dict[str, list[Generation]]) -> Iterator[Reason]:
         earlier = _sent_before(case, into, sources[text]) or sources[text]
         message = f"A leak: exchange {into.id} says {shortened(text, 60)!r},"
         message += f" which is in the prompt of {named(earlier)} and not in its own."
-        yield fail(message, [into, *earlier, *sources[text]])
+        yield LEAK.found(message, "", [into, *earlier, *sources[text]])
     if rest := found[SHOWN:]:
-        yield fail(f"There are {counted(len(rest), 'more leak')}.", (into for into, _ in rest))
+        yield LEAK.found(f"There are {counted(len(rest), 'more leak')}.", "", (into for into, _ in rest))
 
 
 def _sent_before(case: Case, into: Generation, owners: list[Generation]) -> list[Generation]:

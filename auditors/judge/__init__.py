@@ -4,6 +4,7 @@ Read it in this order:
 
 1. `question.py`: the three things that a reply can be held against, and the grades that it can get.
 2. `pairing.py`, `baseline.py` and `earlier.py`: which two replies are set side by side, for each question.
+   `resends.py` finds the requests that are only timed.
 3. `comparison.py`: what two such replies show. `agreement.py` compares their outputs, and `gaps.py` their numbers.
 4. `grading.py`: the only place where a difference can be excused. It asks `noise_test.py` whether the engine's own
    arithmetic explains one, and `divergence.py` by what margins two replies parted.

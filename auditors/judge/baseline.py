@@ -31,6 +31,11 @@ class Place(NamedTuple):
     role: Role
     mode: str | None
 
+    def counterparts(self, options: list[Generation]) -> list[Generation]:
+        """Those of the `options` that have this role and mode. Failing that, this role, and then all."""
+        same_role = [option for option in options if option.labels.role == self.role]
+        return [option for option in same_role if option.labels.mode == self.mode] or same_role or options
+
 
 @dataclass(frozen=True, eq=False)
 class Side:
@@ -46,7 +51,7 @@ class Side:
         """What this side was sent. Warm-ups are left out, unless they are references for other requests."""
         wanted = {g.asked.key for g in self.run.judged if not g.labels.is_warm_up}
         own = (g for g in self.run.judged if g.id not in self.shared and g.asked.key in wanted)
-        return [g for g in own if g.labels.role == "reference" or not g.labels.is_warm_up]
+        return [g for g in own if g.labels.role == "reference" or g in self.pairs.references or not g.labels.is_warm_up]
 
     @cached_property
     def checked(self) -> list[Generation]:
@@ -58,19 +63,9 @@ class Side:
         """The hashes of its server's weights, or else of the weights that were named with --pin."""
         return self.run.models_of(generation) or self.run.pinned_weights
 
-    @staticmethod
-    def place_of(generation: Generation) -> Place:
-        """Its role and mode."""
-        return Place(generation.labels.role, generation.labels.mode)
-
-    def counterparts(self, place: Place, options: list[Generation]) -> list[Generation]:
-        """Those of this side's `options` that have that role and mode. Failing that, that role, and then all."""
-        same_role = [option for option in options if option.labels.role == place.role]
-        return [option for option in same_role if option.labels.mode == place.mode] or same_role or options
-
-    def is_comparable(self, generation: Generation) -> bool:
-        """Whether the request is greedy or seeded, so that its replies should be equal."""
-        return self.pairs.group_of[generation.id].comparable
+    def comparable(self, generations: list[Generation]) -> list[Generation]:
+        """Those that are complete, and whose request is greedy or seeded, so that its replies should be equal."""
+        return [g for g in generations if g.complete and self.pairs.group_of[g.id].comparable]
 
 
 class Repeats(NamedTuple):
@@ -89,6 +84,15 @@ class Matches(NamedTuple):
     repeats: list[Repeats]  # of the requests that both were sent
     other_weights: list[Generation]  # the baseline ran these requests on other weights, or only one side's are known
 
+    def due(self, side: Side) -> list[Generation]:
+        """The requests of one side that the other is expected to have been sent too.
+
+        A faster box gets through more of `receipt qualify`, so two such runs have only their yardstick in common.
+        """
+        by_yardstick = all(any(g.labels.is_yardstick for g in each.generations) for each in (self.ours, self.theirs))
+        due = [generation for generation in side.generations if generation not in side.pairs.only_timed]
+        return [generation for generation in due if generation.labels.is_yardstick] if by_yardstick else due
+
     def from_one_server(self, comparison: Comparison) -> bool:
         """Whether one process gave both replies. Its agreement with itself excuses nothing."""
         twin, reply = comparison.sides
@@ -100,7 +104,7 @@ class Matches(NamedTuple):
 def match(ours: Side, theirs: Side) -> Matches:
     """Find the requests that both sides were sent, on the same weights."""
     by_request = grouped(theirs.checked, lambda generation: generation.asked.key)
-    requests = grouped(ours.checked, lambda g: (g.asked.key, ours.place_of(g), ours.weights_of(g)))
+    requests = grouped(ours.checked, lambda g: (g.asked.key, Place(g.labels.role, g.labels.mode), ours.weights_of(g)))
     repeats, other_weights = [], []
     for (key, place, weights), members in requests.items():
         if alike := [g for g in by_request[key] if _same_model(weights, theirs.weights_of(g))]:
@@ -124,12 +128,12 @@ def warmth(generation: Generation, policy: Policy) -> Warmth:
     return Warmth.WARM if generation.cached.share >= policy.hit_share else Warmth.COLD
 
 
-def lost_hits(repeats: Repeats, baseline: Side, policy: Policy) -> tuple[int, int]:
+def lost_hits(repeats: Repeats, policy: Policy) -> tuple[int, int]:
     """How many hits the baseline's rate would give these requests, and how many of those the candidate lacks."""
     ours, theirs = (
         [g for g in side if g.complete and not g.labels.is_warm_up] for side in (repeats.ours, repeats.theirs)
     )
-    theirs = baseline.counterparts(repeats.place, [g for g in theirs if g.labels.role == "candidate"])
+    theirs = repeats.place.counterparts([g for g in theirs if g.labels.role == "candidate"])
     our_hits, their_hits = (sum(warmth(g, policy) is Warmth.WARM for g in side) for side in (ours, theirs))
     expected = max(1, their_hits * len(ours) // len(theirs)) if their_hits else 0
     return expected, max(0, expected - our_hits)
@@ -156,12 +160,12 @@ LIKENESS: tuple[Callable[[Generation], Hashable], ...] = (
 
 def compare_with_baseline(matches: Matches, policy: Policy) -> Iterator[Comparison]:
     """Compare each reply with the closest of those that the baseline served in the same way."""
-    for place, *sides in matches.repeats:
-        if not matches.ours.is_comparable(sides[0][0]):
-            continue
-        ours, theirs = (grouped((g for g in side if g.complete), lambda g: warmth(g, policy)) for side in sides)
+    for place, our_replies, their_replies in matches.repeats:
+        their_complete = [g for g in their_replies if g.complete and g not in matches.theirs.pairs.only_timed]
+        ours = grouped(matches.ours.comparable(our_replies), lambda reply: warmth(reply, policy))
+        theirs = grouped(their_complete, lambda reply: warmth(reply, policy))
         for served, replies in ours.items():
-            if options := matches.theirs.counterparts(place, theirs[served]):
+            if options := place.counterparts(theirs[served]):
                 yield from _closest(replies, options, policy)
 
 

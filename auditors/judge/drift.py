@@ -12,7 +12,6 @@ from itertools import accumulate, groupby
 from statistics import median
 from typing import NamedTuple
 
-from receipt.auditors.judge.earlier import YARDSTICK
 from receipt.auditors.judge.work import is_timed, prompt_size
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run, grouped
@@ -68,7 +67,7 @@ def slowdowns(run: Run) -> Iterator[Slowdown]:
 def yardstick_rounds(sent: list[Generation]) -> list[Moment]:
     """Each round of one server's yardstick, against the median of the first rounds."""
     usual: dict[Hashable, list[float]] = defaultdict(list)
-    timed = [g for g in sent if (g.labels.workload or "").startswith(YARDSTICK) and is_timed(g) and g.history.alone]
+    timed = [g for g in sent if g.labels.is_yardstick and is_timed(g) and g.history.alone]
 
     def kind(generation: Generation) -> Hashable:
         return generation.asked.key, generation.labels.workload, _computed_size(generation)

@@ -9,18 +9,13 @@ from receipt.auditors.judge.pairing import Pairs
 from receipt.auditors.judge.question import Question
 from receipt.auditors.run.run import grouped
 
-YARDSTICK = "yardstick"  # how the name of its workload begins
-
 
 def compare_with_earlier(pairs: Pairs, policy: Policy) -> Iterator[Comparison]:
     """Only replies that were computed alike are expected to agree: alone, and with as many tokens cached."""
     for group in pairs.groups:
         if not group.comparable:
             continue
-        rounds = []
-        for reply in group.members:
-            if reply.complete and reply.history.alone and (reply.labels.workload or "").startswith(YARDSTICK):
-                rounds.append(reply)
+        rounds = [g for g in group.members if g.labels.is_yardstick and g.complete and g.history.alone]
         alike = grouped(rounds, lambda reply: (reply.server, reply.cached.tokens, warmth(reply, policy)))
         for first, *later in alike.values():
             for reply in later:

@@ -3,13 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from receipt.auditors.bundle.policy import Policy
 from receipt.auditors.judge.agreement import aspects, differing_fields
 from receipt.auditors.judge.comparison import Comparison, compare
 from receipt.auditors.judge.question import Question
+from receipt.auditors.judge.resends import only_timed
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.servers import same_weights
@@ -36,6 +37,7 @@ class Pairs:
     """The requests of a run, each with its references."""
 
     groups: list[Group]
+    only_timed: set[Generation]  # resends stand in for these, so their groups are not comparable
 
     @cached_property
     def group_of(self) -> dict[int, Group]:
@@ -55,13 +57,19 @@ def sources(run: Run, outside: Run | None) -> list[Run]:
 
 def pair(generations: list[Generation], runs: list[Run], policy: Policy) -> Pairs:
     """Group these generations of the first run by their request, and find references for them in any of the runs."""
-    answers: dict[str, list[tuple[Generation, frozenset[str]]]] = defaultdict(list)
+    run, timed = runs[0], only_timed(runs[0], policy) if generations else set()
+    answers: dict[tuple[str, bool], list[tuple[Generation, frozenset[str]]]] = defaultdict(list)
     for source in runs if generations else ():
         for generation in source.judged:
             if generation.answer.fingerprint:
-                answers[generation.asked.key].append((generation, source.models_of(generation)))
-    requests = grouped(generations, lambda generation: (generation.asked.key, runs[0].models_of(generation)))
-    return Pairs([_group(runs[0], policy, members, answers[key]) for (key, _), members in requests.items()])
+                answers[generation.asked.key, generation in timed].append((generation, source.models_of(generation)))
+    groups = []
+    for (key, is_timed, _), members in grouped(
+        generations, lambda g: (g.asked.key, g in timed, run.models_of(g))
+    ).items():
+        group = _group(run, policy, members, answers[key, is_timed])
+        groups.append(replace(group, comparable=False, unstable=None) if is_timed else group)
+    return Pairs(groups, timed)
 
 
 def pin_disagreements(run: Run, outside: Run) -> list[str]:

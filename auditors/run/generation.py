@@ -16,6 +16,7 @@ from receipt.auditors.wording import listed
 Outcome = Literal["complete", "cancelled", "truncated", "error", "empty", "unparsed"]
 Role = Literal["reference", "candidate", "baseline", "negative_control"]
 JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
+YARDSTICK = "yardstick"  # how the names of its workloads begin
 BUSY = (429, 503, 529)  # the statuses with which a server asks to be tried again later
 # With these, the request was refused, redirected or never delivered, so it didn't reach the cache.
 TURNED_AWAY = frozenset({*range(300, 500), 502, 504, *BUSY})
@@ -161,6 +162,16 @@ class Labels(NamedTuple):
     def is_warm_up(self) -> bool:
         """A workload whose name starts with an underscore is checked, but is not timed and proves nothing."""
         return (self.workload or "").startswith("_")
+
+    @property
+    def is_resend(self) -> bool:
+        """Whether it was sent only to be compared, and so is not timed."""
+        return (self.workload or "").startswith("untimed")
+
+    @property
+    def is_yardstick(self) -> bool:
+        """Whether it is one of the fixed requests that every box is sent, at every hour."""
+        return (self.workload or "").startswith(YARDSTICK)
 
 
 class History(NamedTuple):

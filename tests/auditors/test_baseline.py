@@ -1,4 +1,4 @@
-"""A run against its baseline. Most tests run twice: with the baseline as a mode, and as a bundle of its own."""
+"""A run against its baseline. The main cases run twice: with the baseline as a mode, and as a bundle of its own."""
 
 import json
 import shutil
@@ -10,11 +10,16 @@ from receipt.auditors import AllowedKey, audit_baseline, audit_bundle
 from receipt.auditors.bundle import reader
 from receipt.seal.signing import throwaway_key
 from tests import support
-from tests.drafts import ANSWER, PROMPT, Draft, finding, scored, whole
+from tests.drafts import ANSWER, PROMPT, Draft, finding, rules, scored, whole
 from tests.sides import Sides, cold_then_warm, faults
 
 WRONG, OTHER = "The mill stood by the sea.", "The barn stood by the river."
-both_ways = pytest.fixture(params=["mode", "bundle"], name="sides")(lambda request: Sides(request.param))
+BOTH_WAYS = pytest.mark.parametrize("sides", ["mode", "bundle"], indirect=True)
+
+
+@pytest.fixture
+def sides(request):
+    return Sides(getattr(request, "param", "mode"))
 
 
 def send(*replies, **options):
@@ -39,6 +44,7 @@ def counts(audit):
     return {name: number for name, number in audit.to_json()["baseline"]["counts"].items() if number}
 
 
+@BOTH_WAYS
 def test_an_identical_candidate_passes_on_the_baseline_alone(sides):
     audit = sides.run(send(warm()), send(warm())).audit()
     assert (faults(audit), audit.questions, audit.counts["exact"]) == ([], ["baseline"], 0)
@@ -57,18 +63,17 @@ def test_two_bundles_of_references_alone_are_compared():
 
 
 @pytest.mark.parametrize("replies", [(whole(), warm(WRONG)), (whole(WRONG), warm(WRONG)), (whole(WRONG), warm())])
-def test_a_different_reply_fails_and_is_located(sides, replies):
+@BOTH_WAYS
+def test_a_different_reply_fails(sides, replies):
     audit = sides.run(cold_then_warm, send(*replies)).audit()
-    assert (
-        audit.verdict,
-        "the river.', candidate 'The mill stood by the sea." in finding(audit, "baseline").message,
-    ) == ("fail", True)
+    assert (audit.verdict, finding(audit, "baseline").rule) == ("fail", "differs-from-baseline")
 
 
 def test_other_token_counts_are_a_difference(sides):
     assert faults(sides.run(send(warm()), send(whole(cached=999, completion=8))).audit()) == ["fail:baseline"]
 
 
+@BOTH_WAYS
 def test_the_policys_tolerance_and_evidence_apply(sides):
     sides.run(send(scored(("a", -0.6, {"b": -0.7}))), send(scored(("b", -0.6, {"a": -0.7}))))
     assert counts(sides.audit("[exactness]\ntolerance = 0.2"))["within_tolerance"] == 1
@@ -77,12 +82,13 @@ def test_the_policys_tolerance_and_evidence_apply(sides):
     assert faults(weak) == ["inconclusive:baseline"]
 
 
+@BOTH_WAYS
 class TestWithReferences:
     def test_a_divergence_that_the_baseline_has_too_is_inherited(self, sides):
         audit = sides.run(send(warm(WRONG)), send(warm(WRONG)), reference=send(whole())).audit()
         assert (audit.verdict, audit.questions) == ("pass", ["reference", "baseline"])
         assert [audit.counts[name] for name in ("compared", "exact", "diverged", "inherited")] == [1, 0, 0, 1]
-        assert "inherited" in finding(audit, "baseline").message
+        assert "baseline-shares-fault" in rules(audit)
 
     @pytest.mark.parametrize("base", [ANSWER, OTHER])
     def test_a_divergence_that_is_new_or_not_identical_fails(self, sides, base):
@@ -104,22 +110,24 @@ class TestWithReferences:
     def test_the_baselines_own_divergence_does_not_fail_the_candidate(self, sides):
         audit = sides.run(send(warm(WRONG)), send(warm()), reference=send(whole())).audit()
         assert (audit.verdict, counts(audit)["fixed"]) == ("pass", 1)
-        assert "has faults of its own (exactness)" in audit.findings[1].message
-
-    @pytest.mark.parametrize(("binary", "verdict"), [("d", "fail"), ("b", "inconclusive")])
-    def test_a_reference_that_is_damaged_like_the_candidate_makes_no_fix(self, binary, verdict):
-        assert damaged_alike(binary, binary).audit().verdict == verdict
+        assert "baseline-shares-fault" in rules(audit)
 
     def test_a_cache_off_mode_must_still_be_met(self, sides):
         audit = sides.run(send(warm()), send(warm()), reference=send(whole(), prompt="Another.")).audit()
         assert "inconclusive:coverage" in faults(audit)
 
-    def test_each_server_keeps_the_references_that_were_sent_to_it(self):
-        draft = Draft()
-        for mode, role, text in (("base", "baseline", ANSWER), ("new", None, WRONG)):
-            draft.server().mark(mode, role).ask(whole(text), labels={"Mode": "cold", "Role": "reference"})
-            draft.ask(warm(text))
-        assert (faults(draft.audit()), counts(draft.audit())["different"]) == (["fail:baseline"], 2)
+
+@pytest.mark.parametrize(("binary", "verdict"), [("d", "fail"), ("b", "inconclusive")])
+def test_a_reference_that_is_damaged_like_the_candidate_makes_no_fix(binary, verdict):
+    assert damaged_alike(binary, binary).audit().verdict == verdict
+
+
+def test_each_server_keeps_the_references_that_were_sent_to_it():
+    draft = Draft()
+    for mode, role, text in (("base", "baseline", ANSWER), ("new", None, WRONG)):
+        draft.server().mark(mode, role).ask(whole(text), labels={"Mode": "cold", "Role": "reference"})
+        draft.ask(warm(text))
+    assert (faults(draft.audit()), counts(draft.audit())["different"]) == (["fail:baseline"], 2)
 
 
 @pytest.mark.parametrize("replies", [(warm(), warm(OTHER)), (whole(), whole(OTHER))])
@@ -133,10 +141,12 @@ def test_a_missed_expectation_is_inherited_only_with_the_very_reply(sides, base,
     assert (audit.verdict, finding(audit, "expectations").level == "fail") == (verdict, verdict == "fail")
 
 
-@pytest.mark.parametrize(("logprob", "level"), [(-0.4, "warning"), (-0.8, "inconclusive"), (-2.0, "fail")])
-def test_equal_tokens_with_other_logprobs(sides, logprob, level):
+@pytest.mark.parametrize(
+    ("logprob", "rule"), [(-0.4, "not-bit-equal"), (-0.8, "baseline-unsettled"), (-2.0, "differs-from-baseline")]
+)
+def test_equal_tokens_with_other_logprobs(sides, logprob, rule):
     audit = sides.run(send(scored(("a", -0.1, {}))), send(scored(("a", logprob, {})))).audit()
-    assert (finding(audit, "baseline").level, "logprobs differ" in finding(audit, "baseline").message) == (level, True)
+    assert rules(audit) == [rule]
 
 
 class TestFaultsThatAlwaysFail:
@@ -198,7 +208,7 @@ def test_it_never_passes_on_nothing(base, new, rule):
 
 def test_a_few_lost_hits_are_a_warning(sides):
     audit = sides.run(send(whole(), *[warm()] * 4), send(whole(), *[warm()] * 3, whole())).audit()
-    assert (audit.verdict, "missed the cache for 1 of" in finding(audit, "baseline").message) == ("pass", True)
+    assert (audit.verdict, rules(audit)) == ("pass", ["hits-lost"])
 
 
 def test_every_candidate_mode_must_be_compared(sides):
@@ -209,24 +219,23 @@ def test_every_candidate_mode_must_be_compared(sides):
 
 
 @pytest.mark.parametrize(
-    ("models", "verdict", "said"),
+    ("models", "rule"),
     [
-        ("cd", "inconclusive", "different weights"),
-        (("c", None), "inconclusive", "Only the baseline's weights are pinned"),
-        ((None, "c"), "inconclusive", "Only the candidate's weights are pinned"),
-        ((None, None), "pass", "Neither side's weights are pinned"),
+        ("cd", "baseline-other-weights"),
+        (("c", None), "baseline-other-weights"),
+        ((None, "c"), "baseline-other-weights"),
+        ((None, None), "baseline-proves-less"),
     ],
 )
-def test_weights(sides, models, verdict, said):
-    audit = sides.run(cold_then_warm, cold_then_warm, models=models).audit()
-    assert (audit.verdict, said in finding(audit, "baseline").message) == (verdict, True)
+def test_weights(sides, models, rule):
+    assert finding(sides.run(cold_then_warm, cold_then_warm, models=models).audit(), "baseline").rule == rule
 
 
 def test_weights_named_with_pin_count():
     sides = Sides("bundle").run(cold_then_warm, cold_then_warm, models=(None, None))
     for draft, digit in ((sides.old, "c"), (sides.new, "d")):
         draft.pins.append({"kind": "file", "name": "model.gguf", "sha256": digit * 64})
-    assert "different weights" in finding(sides.audit(), "baseline").message
+    assert finding(sides.audit(), "baseline").rule == "baseline-other-weights"
 
 
 class TestTheBaselineMode:
@@ -240,7 +249,7 @@ class TestTheBaselineMode:
         draft.mark("new").ask(warm(WRONG))
         audit = draft.audit()
         assert (audit.verdict, audit.counts["inherited"], audit.case.against) == ("fail", 0, None)
-        assert any("marked as baseline and as candidate" in finding.message for finding in audit.findings)
+        assert "mode-has-two-roles" in rules(audit)
 
     def test_a_header_names_it(self):
         draft = Draft()

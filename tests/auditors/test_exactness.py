@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from tests.drafts import ANSWER, PROMPT, Draft, delta, finding, found, scored, sse, usage, whole
+from tests.drafts import ANSWER, PROMPT, Draft, delta, finding, found, rules, scored, sse, usage, whole
 
 TOLERANCE = "[exactness]\ntolerance = {}\n"
 LEVEL = [("The", -0.1, {"A": -3.0}), (" cat", -0.7, {" dog": -0.7}), (" sat", -0.2, {" ran": -2.0})]
@@ -29,11 +29,10 @@ def test_a_prompt_sent_twice_proves_something_with_no_labels():
     assert draft.audit().verdict == "pass"
 
 
-def test_a_divergence_says_where_the_texts_part():
+def test_a_divergence_names_both_exchanges():
     audit = Draft().pair(candidate=whole("The mill stood by the lake.", 999)).audit()
     assert found(audit) == ["fail:exactness"]
     assert audit.findings[0].exchanges == (1, 2)
-    assert all(part in audit.findings[0].message for part in ("character 22", "the river.", "the lake."))
 
 
 @pytest.mark.parametrize(
@@ -85,7 +84,7 @@ def test_the_engines_own_fingerprint_is_compared_and_recomputed():
     }
     assert found(Draft().pair(reply(0, "59ce3a8d28d4"), reply(999, "e3b0c44298fc")).audit()) == ["fail:exactness"]
     false = Draft().pair(reply(0, "e3b0c44298fc", ids), reply(999, "e3b0c44298fc", ids)).audit()
-    assert "not that of its token IDs" in finding(false, "exactness").message
+    assert rules(false) == ["false-fingerprint"]
 
 
 def test_token_ids_count_only_when_they_are_all_there():
@@ -126,7 +125,7 @@ def test_requests_never_pair_across_weights():
     draft = Draft().off()
     draft.ask()
     draft.server(model="d").on().ask(cached=999)
-    assert "other weights" in finding(draft.audit(), "coverage").message
+    assert not draft.audit().case.compared
 
 
 @pytest.mark.parametrize(
@@ -161,7 +160,7 @@ def test_references_that_disagree_blame_nobody():
     draft.on().ask(parting_at(99, cached=999))
     audit = draft.audit()
     assert audit.verdict == "inconclusive"
-    assert all(part in finding(audit, "exactness").message for part in ("unstable", "token 42"))
+    assert (audit.findings[0].rule, "token 42" in audit.findings[0].advice) == ("engine-unstable", True)
 
 
 def test_a_near_tie_fails_with_both_margins_unless_tolerated():

@@ -117,7 +117,8 @@ def test_only_a_server_with_its_cache_off_decides_between_cold_replies(server, v
     draft.ask(whole("Another answer.", cached=999))
     audit = draft.audit()
     assert audit.verdict == verdict
-    assert any("2 in 'ctk=q4_0'" in each.message for each in audit.findings) == (verdict == "fail")
+    diverged = [comparison.candidate.labels.mode for comparison in audit.case.compared.graded("diverged")]
+    assert diverged == ["ctk=q4_0"] * 2 * (verdict == "fail")
 
 
 @pytest.mark.parametrize("cached", [999, None])

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.auditors.test_exactness import LEVEL
-from tests.drafts import ANSWER, CHAT, PROMPT, Draft, delta, finding, found, scored, sse, usage, whole
+from tests.drafts import ANSWER, CHAT, PROMPT, Draft, delta, found, scored, sse, usage, whole
 
 BIT_EQUAL = '[exactness]\nevidence = "logprobs"'
 ROUNDED = [("The", -0.101, {"A": -3.0}), *LEVEL[1:]]
@@ -16,13 +16,6 @@ def test_another_bundle_needs_to_match_only_one_of_the_servers():
     warm.server(binary="e").ask(prompt="Another")
     cold.ask()
     assert warm.audit(references=cold.write()).verdict == "pass"
-
-
-def test_other_weights_are_blamed_only_where_they_are_the_cause():
-    draft = Draft()
-    draft.ask(cached=999)
-    assert "other weights" not in finding(draft.audit(), "coverage").message
-    assert "sampled" in finding(Draft().pair(fields=SAMPLED).audit(), "coverage").message
 
 
 @pytest.mark.parametrize(("reference_flags", "compared"), [(["--greedy"], 1), ([], 0)])

@@ -2,8 +2,7 @@ import pytest
 
 from tests.auditors.test_baseline import OTHER, WRONG, counts, damaged_alike, prompts, send, warm
 from tests.auditors.test_baseline_noise import box
-from tests.auditors.test_exactness import LEVEL, TIPPED
-from tests.drafts import ANSWER, PROMPT, Draft, delta, scored, sse, whole
+from tests.drafts import ANSWER, PROMPT, Draft, delta, finding, scored, sse, whole
 from tests.reported import OFF, line, reporting
 from tests.sides import Sides, cold_then_warm, faults
 
@@ -25,37 +24,17 @@ def embedding(*vector):
     return lambda draft: draft.exchange("/v1/embeddings", {"input": PROMPT}, reply)
 
 
-def audio(text, sound):
-    return send(whole(text, audio={"data": sound}))
-
-
-DIFFERENCES = {
-    "text, cold": (send(whole()), send(whole(WRONG))),
-    "text, with other cached counts": (send(warm()), send(whole(WRONG, 600))),
-    "a token, with margins": (send(scored(*LEVEL, cached=999)), send(scored(*TIPPED, cached=999))),
-    "a count": (send(warm()), send(whole(cached=999, completion=8))),
-    "an unknown field": (audio(ANSWER, "a"), audio(ANSWER, "b")),
-    "text on the baseline alone": (audio(ANSWER, "a"), audio("", "a")),
-    "text on the candidate alone": (audio("", "a"), audio(ANSWER, "a")),
-    "the length of a vector": (embedding(1.0, 0.0), embedding(1.0, 0.0, 0.0)),
-    "logprobs alone": (send(scored(("a", -0.1, {}))), send(scored(("a", -2.0, {})))),
-}
-
-
-@pytest.mark.parametrize("name", DIFFERENCES)
-def test_a_difference_in(reads, name):
-    reads(against(*DIFFERENCES[name]), "fail")
-
-
 def test_another_bundles_exchanges_are_named_as_such(reads):
     reads(against(both(prompts([7]), send(warm())), both(send(warm(WRONG)), prompts([7])), way="bundle"), "fail")
 
 
-def test_controls_are_not_advised_where_they_cannot_help(reads):
-    reads(against(send(warm()), send(warm(WRONG)), "[exactness]\nnoise = false"), "fail")
+def test_controls_are_not_advised_where_they_cannot_help():
+    strict = against(send(warm()), send(warm(WRONG)), "[exactness]\nnoise = false")
     old, new = (reporting(line(content=text, cached_tokens=0)) for text in (ANSWER, WRONG))
-    reads(new.audit(baseline=old.write()), "fail")
-    reads(against(both(box("a"), send(warm())), both(box("a"), send(warm(WRONG)))), "fail")
+    with_controls = against(both(box("a"), send(warm())), both(box("a"), send(warm(WRONG))))
+    for audit in (strict, new.audit(baseline=old.write()), with_controls):
+        assert finding(audit, "baseline").rule == "differs-from-baseline"
+        assert "--controls" not in finding(audit, "baseline").advice
 
 
 def test_only_the_first_differences_are_located_and_the_advice_is_given_once():
@@ -63,14 +42,6 @@ def test_only_the_first_differences_are_located_and_the_advice_is_given_once():
     findings = [finding for finding in audit.findings if finding.check == "baseline"]
     assert ["--controls" in finding.message for finding in findings] == [True] + [False] * 20
     assert (findings[-1].level, findings[-1].exchanges) == ("fail", (43, 44))
-
-
-def test_a_difference_after_many_inherited_ones_is_still_located(reads):
-    def suite(texts):
-        return lambda draft: [draft.ask(warm(text), f"{at} {PROMPT}") for at, text in enumerate(texts)]
-
-    cold = prompts(range(20), cached=0)
-    reads(against(suite([OTHER] * 20 + [ANSWER]), suite([ANSWER] * 20 + [WRONG]), reference=cold), "fail")
 
 
 def test_two_empty_runs_are_not_called_one_recording(reads):

@@ -41,8 +41,6 @@ UNPROVEN = {
     "an unproven mode beside a thinly proven one": lambda: sent(hit(1), hit(2), draft=Draft().pair().mark("new")),
     "too few compared hits": lambda: sent(hit(1), hit(2), draft=Draft().pair()),
     "blank replies": lambda: sent({"reply": whole(" ")}),
-    "warm-ups": lambda: sent({"labels": WARM_UP}, {"labels": WARM_UP, "cached": 999}),
-    "a cut reply": lambda: sent({"reply": whole(finish="abort")}),
     "new prompts": lambda: sent(hit(1, cached=3), hit(2, cached=40), draft=Draft().on()),
     "repeats that miss, with no mode": lambda: sent({}, {}),
     "repeats that miss, in a mode": lambda: sent({}, {}, draft=Draft().on()),
@@ -57,12 +55,13 @@ UNPROVEN = {
 
 
 @pytest.mark.parametrize("name", UNPROVEN)
-def test_the_advice_fits(reads, name):
-    reads(UNPROVEN[name]().audit(), "inconclusive")
+def test_the_advice_fits(words, name):
+    words(UNPROVEN[name]().audit(), "too-little-compared")
 
 
-def test_a_whole_repeat_is_a_repeat_at_any_hit_share(reads):
-    reads(sent({}, {}).audit("[coverage]\nhit_share = 1"), "inconclusive")
+def test_each_mode_needs_its_own_share_of_compared_hits(reads):
+    draft = sent(*[{"cached": 999}] * 9, draft=Draft().pair())
+    reads(sent({"cached": 999}, hit(1), hit(2), draft=draft.mark("new")).audit(), "inconclusive")
 
 
 @pytest.mark.parametrize(

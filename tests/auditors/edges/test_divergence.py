@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from receipt.auditors import describe_difference
 from tests.auditors.test_exactness import LEVEL, TIPPED, TOLERANCE
-from tests.drafts import Draft, scored, whole
+from tests.drafts import Draft, rules, scored, whole
 
-ABOUT = {"exactness"}
 LONG = "The mill stood by the river for a hundred years, until {} came and carried its great wheel off to the sea."
 
 
@@ -73,9 +73,13 @@ PARTINGS = {
 
 
 @pytest.mark.parametrize("name", PARTINGS)
-def test_replies_that_part_at(reads, name):
+def test_replies_that_part_at(snapshot, name):
     reference, candidate = PARTINGS[name]
-    reads(Draft().pair(reference, as_hit(candidate)).audit(), "fail")
+    draft = Draft().pair(reference, as_hit(candidate))
+    audit = draft.audit()
+    [comparison] = compared = audit.case.compared
+    assert "reply-diverged" in rules(audit)
+    assert describe_difference(comparison, compared.located([comparison])[0], ("A", "B")) == snapshot
 
 
 def test_a_tolerance_covers_more_replies_than_are_shown():

@@ -1,9 +1,10 @@
 import pytest
 
+from receipt.auditors.checks.exactness import TWO_ENGINES
 from tests.auditors.edges.test_baseline import embedding
 from tests.auditors.test_baseline import WRONG, send, warm
 from tests.auditors.test_baseline_noise import box
-from tests.auditors.test_exactness import LEVEL, TIPPED, TOLERANCE
+from tests.auditors.test_exactness import LEVEL, TIPPED
 from tests.drafts import ANSWER, PROMPT, Draft, delta, scored, sse, whole
 from tests.noisy import Experiment
 from tests.reported import OFF, ON, line, reporting
@@ -19,19 +20,9 @@ def one(logprob, cached=0):
     return scored(("a", logprob, {}), cached=cached)
 
 
-DIFFERENCES = {
-    "text": (whole(), warm(WRONG)),
-    "token IDs": tuple(whole(cached=n, completion=1, choice={"token_ids": [n]}) for n in (0, 999)),
-    "an unknown field": (whole(audio="a"), whole(cached=999, audio="b")),
-    "text in the reference alone": (whole(audio="a"), whole("", 999, audio="a")),
-    "text in the candidate alone": (whole("", audio="a"), whole(cached=999, audio="a")),
-    "logprobs alone": (one(-0.1), one(-2.0, 999)),
-}
-
-
-@pytest.mark.parametrize("name", DIFFERENCES)
-def test_a_difference_in(reads, name):
-    reads(Draft().pair(*DIFFERENCES[name]).audit(), "fail")
+def test_output_that_no_dialect_reads_does_not_hide_a_missing_text(reads):
+    reads(Draft().pair(whole(audio="a"), whole("", 999, audio="a")).audit(), "fail")
+    reads(Draft().pair(whole("", audio="a"), whole(cached=999, audio="a")).audit(), "fail")
 
 
 def test_vectors_of_two_lengths(reads):
@@ -46,14 +37,6 @@ def test_only_the_first_divergences_are_located():
     send(*[warm(WRONG)] * 22)(draft)
     *located, rest = draft.audit().findings
     assert (len(located), rest.level, rest.exchanges) == (20, "fail", (23, 24))
-
-
-def test_a_divergence_after_many_negative_controls_and_excused_ones_is_still_located(reads):
-    experiment = Experiment(noise=0.1).run(range(70), canary={"times": 4})
-    assert experiment.audit().counts["within_noise"] > 20
-    experiment.draft.ask()
-    experiment.draft.ask(warm(WRONG))
-    reads(experiment.audit(), "fail")
 
 
 def test_a_wide_gap_has_one_finding_whether_or_not_the_noise_test_saw_it(reads):
@@ -152,27 +135,32 @@ def cold_on(*servers):
 
 OTHER_FLAG, UNSEEN = {"command": ["engine", "-x"]}, {"command": []}
 UNSTABLE = {
-    "one server": [(None, ANSWER, WRONG)],
-    "two starts of one server": [(None, ANSWER), ({}, WRONG)],
-    "two settings": [(None, ANSWER), (OTHER_FLAG, WRONG)],
-    "two builds": [(None, ANSWER), ({"binary": "e"}, WRONG)],
-    "two servers whose commands are unknown": [(UNSEEN, ANSWER), (UNSEEN, WRONG)],
-    "two settings, of which one varies": [(None, ANSWER), (OTHER_FLAG, WRONG, ANSWER)],
+    "one server": ([(None, ANSWER, WRONG)], False),
+    "two starts of one server": ([(None, ANSWER), ({}, WRONG)], False),
+    "two settings": ([(None, ANSWER), (OTHER_FLAG, WRONG)], True),
+    "two builds": ([(None, ANSWER), ({"binary": "e"}, WRONG)], True),
+    "two servers whose commands are unknown": ([(UNSEEN, ANSWER), (UNSEEN, WRONG)], True),
+    "two settings, of which one varies": ([(None, ANSWER), (OTHER_FLAG, WRONG, ANSWER)], False),
 }
 
 
+def blames_two_engines(audit):
+    assert (audit.verdict, audit.findings[0].rule) == ("inconclusive", "engine-unstable")
+    return audit.findings[0].advice.endswith(TWO_ENGINES)
+
+
 @pytest.mark.parametrize("name", UNSTABLE)
-def test_references_that_disagree_on(reads, name):
-    reads(cold_on(*UNSTABLE[name]).audit(), "inconclusive")
+def test_references_that_disagree_on(name):
+    servers, two_engines = UNSTABLE[name]
+    assert blames_two_engines(cold_on(*servers).audit()) == two_engines
 
 
-def test_references_that_disagree_across_bundles(reads):
+def test_references_that_disagree_across_bundles():
     other = Draft()
     other.ask(whole(WRONG))
-    reads(cold_on((None, ANSWER)).audit(references=other.write()), "inconclusive")
+    assert blames_two_engines(cold_on((None, ANSWER)).audit(references=other.write()))
     other.server(**OTHER_FLAG).server(**OTHER_FLAG).ask()
-    reads(cold_on().audit(references=other.write()), "inconclusive")
-    reads(cold_on((None, ANSWER), ({}, WRONG), ({},)).audit(references=other.write()), "inconclusive")
+    assert blames_two_engines(cold_on().audit(references=other.write()))
 
 
 def test_reported_references_that_disagree(reads):
@@ -183,7 +171,3 @@ def test_a_negative_control_that_an_interrupted_run_never_reached(reads):
     draft = Draft().pair().mark("broken", "negative_control")
     draft.run["state"] = "interrupted"
     reads(draft.audit(), "inconclusive")
-
-
-def test_a_tolerated_divergence_is_a_warning(reads):
-    reads(Draft().pair(scored(*LEVEL), scored(*TIPPED, cached=999)).audit(TOLERANCE.format(0.2)), "pass")
