@@ -2,7 +2,9 @@
 
 import json
 
-from tests import support
+from click.testing import CliRunner
+
+from receipt.cli import main
 from tests.drafts import whole
 from tests.servers import Scripted, reply
 
@@ -10,7 +12,7 @@ from tests.servers import Scripted, reply
 def chats_sent_to(owner, *probe):
     listing = {"data": [{"id": "listed", "owned_by": owner}]}
     with Scripted(lambda request: request.send(reply(whole() if request.method == "POST" else listing))) as server:
-        support.receipt("probe", *probe, "--url", server.url, "--cases", "1")
+        CliRunner().invoke(main, ["probe", *probe, "--url", server.url, "--cases", "1"], catch_exceptions=False)
     return [json.loads(request.body) for request in server.posts if request.target == "/v1/chat/completions"]
 
 

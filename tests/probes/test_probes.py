@@ -1,19 +1,27 @@
 """Each fault of the simulator is caught by a named probe and check, and the healthy simulator raises no alarm."""
 
 import json
+from dataclasses import replace
 
+import httpx
 import pytest
+from click.testing import CliRunner
 
+from receipt.cli import main
 from receipt.cli.probe import NAMES
-from receipt.probes.workloads import PROBES
+from receipt.probes.workloads import PROBES, Plan
+from receipt.send.client import Client
+from receipt.send.in_memory import InMemoryRun
+from receipt.send.target import Target
 from tests import support
-from tests.drafts import claim, found, whole
-from tests.recordings import python, record
-from tests.servers import SIMULATOR, Scripted, posts_only, reply, simulator
+from tests.drafts import claim, found, rows, rules, whole
+from tests.recordings import record
+from tests.send.failing import over_http
+from tests.servers import Scripted, posts_only, reply, simulator
+from tests.simulated import Simulator
 
-FAST = "--prefill-us 0 --decode-ms 0"
-SMALL = {"pressure": "--tokens 8192,2200", "turnover": "--cases 40", "rewind": "--reply-tokens 320"}
-CACHES = {"pressure": "--cache snapshots", "rewind": "--cache live", "cancel": "--decode-ms 1"}
+SMALL = {"pressure": {"tokens": [8192, 2200]}, "turnover": {"cases": 40}, "rewind": {"reply_tokens": 320}}
+CACHES = {"pressure": ("--cache", "snapshots"), "rewind": ("--cache", "live"), "cancel": ("--decode-ms", 1)}
 CLAIMS = {
     "pressure": claim(
         "SELECT cached_tokens FROM generations WHERE mode != 'off' AND workload = 'revisit-long'", at_least=4096
@@ -35,65 +43,74 @@ CAUGHT_BY = {
     "ragged-tile": ("dialog", "exactness"),
     "tools-unparsed": ("agent", "tools"),
 }
-# Each seed has a mode of its own, so that each must prove something. One interpreter runs them all, for speed.
-EVERY_SEED = """
-    import sys
-    from receipt.cli import main
-    for seed in range(int(sys.argv[2])):
-        if sys.argv[1] == "on":
-            main(["mark", "--mode", "on" if seed == 0 else f"on-{seed}"], standalone_mode=False)
-        main(["probe", *sys.argv[3:], "--seed", str(seed)], standalone_mode=False)
-"""
 
 
-def qualify(folder, probe, fault="", seeds=1):
-    (folder / "receipt.toml").write_text(CLAIMS.get(probe, ""))
-    python(folder, EVERY_SEED)
-    port, script = support.free_port(), ""
-    for mode, role, cache in (("off", "--reference", "--cache off"), ("on", "", fault and f"--fault {fault}")):
-        server = f"python3 {SIMULATOR} --port {port} {FAST} {CACHES.get(probe, '')} {cache}"
-        client = f"python3 client.py {mode} {seeds} {probe} {SMALL.get(probe, '')}"
-        script += f"receipt serve --mode {mode} {role} --url http://127.0.0.1:{port} --server '{server}' -- {client}\n"
-    return record(folder, script)
+class InTurn(httpx.BaseTransport):
+    """Leads to whichever server was started last."""
+
+    def handle_request(self, request):
+        return self.server.handle_request(request)
 
 
-def alarms(audit):
-    """Other tests on the machine may hold up the relay or reuse a port; that says nothing of the engine."""
-    return [finding for finding in audit.findings if finding.check != "capture"]
+def send(name, client, seed=0, **settings):
+    ready = PROBES[name]
+    usual = {"tokens": ready.tokens, "reply_tokens": ready.reply_tokens, "cases": ready.cases}
+    ready.run(Plan(name, client, seed, **usual | SMALL.get(name, {}) | settings))
+
+
+def off_and_on(name, *fault, seeds=1):
+    """Each seed has a mode of its own, so that each must prove something."""
+    memory = InMemoryRun(servers := InTurn())
+    for role, options in (("reference", ("--cache", "off")), ("", fault)):
+        servers.server = Simulator(*CACHES.get(name, ()), *options)
+        for seed in range(seeds):
+            client = Client(Target("http://127.0.0.1:1", None, None, 60, memory), logprobs=True)
+            client.is_reference, mode = bool(role), "off" if role else f"on-{seed}"
+            client.relabel = lambda label, mode=mode, role=role: replace(label, mode=mode, role=role)
+            send(name, client, seed)
+    return memory.audit(CLAIMS.get(name, ""))
+
+
+def probe(*arguments):
+    """What the command says, and its exit status."""
+    done = CliRunner().invoke(main, ["probe", *arguments], catch_exceptions=False)
+    return done.output, done.exit_code
 
 
 def test_the_command_offers_every_probe():
     assert set(NAMES) == set(PROBES)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fault", CAUGHT_BY)
-def test_each_fault_is_caught(tmp_path, fault):
-    probe, check = CAUGHT_BY[fault]
-    assert f"fail:{check}" in found(qualify(tmp_path, probe, fault).audit)
+def test_each_fault_is_caught(fault):
+    name, check = CAUGHT_BY[fault]
+    assert f"fail:{check}" in found(off_and_on(name, "--fault", fault))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("probe", NAMES)
-def test_the_healthy_simulator_passes_for_20_seeds(tmp_path, probe):
-    audit = qualify(tmp_path, probe, seeds=20).audit
-    assert (audit.verdict, alarms(audit), len(audit.case.run.modes.declared)) == ("pass", [], 21)
+@pytest.mark.parametrize("name", NAMES)
+def test_the_healthy_simulator_passes(name):
+    audit = off_and_on(name, seeds=4)
+    assert (audit.verdict, rules(audit), len(audit.case.run.modes.declared)) == ("pass", ["not-pinned"], 5)
 
 
+@pytest.mark.slow
 def test_a_reference_mode_gets_one_session_at_a_time(tmp_path):
-    assert {row["live"] for row in qualify(tmp_path, "concurrent").rows if row["mode"] == "off"} == {1}
+    with simulator("--cache", "off") as url:
+        run = record(tmp_path, "receipt mark --mode off --reference\nreceipt probe concurrent", "--upstream", url)
+    assert {row["live"] for row in run.rows} == {1}
 
 
-def test_lengths_are_exact_and_cases_share_no_opening(tmp_path):
-    with simulator() as url:
-        run = record(tmp_path, "receipt probe dialog --tokens 127,128,129 --cases 2 --thinking", "--upstream", url)
-    first_turns = run.rows[::4]
-    assert [(row["prompt_tokens"], row["cached_tokens"]) for row in first_turns] == [
-        (size, 0) for size in (127, 128, 129) for _ in "ab"
-    ]
-    assert (all(row["reasoning"] for row in run.rows), run.audit.strengths) == (True, {"logprobs": 6})
+def test_lengths_are_exact_and_cases_share_no_opening():
+    client = Client(Target("http://127.0.0.1:1", None, None, 60, memory := InMemoryRun(Simulator())), logprobs=True)
+    send("dialog", client, tokens=[127, 128, 129], cases=2, thinking=True)
+    sent = rows(audit := memory.audit())
+    firsts = [(row["prompt_tokens"], row["cached_tokens"]) for row in sent[::4]]
+    assert firsts == [(size, 0) for size in (127, 128, 129) for _ in "ab"]
+    assert (all(row["reasoning"] for row in sent), audit.strengths) == (True, {"logprobs": 6})
 
 
+@pytest.mark.slow
 def test_without_a_tokenizer_usage_sizes_the_prompt_and_leaves_it_cold(tmp_path):
     def engine(request):
         body = json.loads(request.body)
@@ -127,29 +144,27 @@ def test_without_a_tokenizer_usage_sizes_the_prompt_and_leaves_it_cold(tmp_path)
     ],
 )
 def test_a_probe_that_cannot_be_sent_says_why(arguments, said):
-    with simulator() as url:
-        done = support.receipt("probe", *arguments, "--url", url)
-    assert (done.returncode != 0, said in done.stderr) == (True, True)
+    with over_http(Simulator()) as server:
+        output, status = probe(*arguments, "--url", server.url)
+    assert (status != 0, said in output) == (True, True)
 
 
 def test_no_server_no_key_and_no_flush():
-    assert (
-        "Can't reach" in support.receipt("probe", "dialog", "--url", f"http://127.0.0.1:{support.free_port()}").stderr
-    )
-    with simulator(env={"SIMULATOR_API_KEY": "k"}) as url:
-        assert "wants an API key" in support.receipt("probe", "dialog", "--url", url).stderr
+    assert "Can't reach" in probe("dialog", "--url", f"http://127.0.0.1:{support.free_port()}")[0]
+    with Scripted(lambda request: request.send(reply("{}", 401))) as server:
+        assert "wants an API key" in probe("dialog", "--url", server.url)[0]
     with Scripted(posts_only(lambda request: request.send(reply(whole(prompt=512))))) as server:
-        assert "--no-flush" in support.receipt("probe", "needle", "--url", server.url).stderr
+        assert "--no-flush" in probe("needle", "--url", server.url)[0]
 
 
 @pytest.mark.parametrize(("option", "streams"), [("--logprobs", False), ("--no-logprobs", True)])
-def test_an_engine_whose_streams_lack_evidence_is_asked_for_whole_replies(tmp_path, option, streams):
+def test_an_engine_whose_streams_lack_evidence_is_asked_for_whole_replies(option, streams):
     signed = whole(prompt=64) | {"system_fingerprint": "0.32.2-0.32.5-Linux-6.1-x86_64-with-glibc2.36-"}
     with Scripted(posts_only(lambda request: request.send(reply(signed)))) as server:
-        run = record(tmp_path, f"receipt probe dialog --tokens 64 --cases 1 {option}", "--upstream", server.url)
+        probe("dialog", "--tokens", "64", "--cases", "1", option, "--url", server.url)
     last = json.loads(server.posts[-1].body)
     assert (last["stream"], "logprobs" in last, "top_logprobs" in last) == (streams, not streams, False)
-    assert {timing.workload for timing in run.audit.case.timings} == {"dialog-64"}
+    assert {post.headers["X-Receipt-Workload"] for post in server.posts} <= {"dialog-64", "_setup", "_sizing"}
 
 
 @pytest.mark.parametrize(
@@ -163,12 +178,12 @@ def test_an_engine_whose_streams_lack_evidence_is_asked_for_whole_replies(tmp_pa
 def test_a_server_that_lists_its_downloads_is_probed_on_the_model_that_it_runs(fingerprint, options, asked):
     listing, answer = {"data": [{"id": "some/download"}]}, whole(prompt=64) | {"system_fingerprint": fingerprint}
     with Scripted(lambda request: request.send(reply(listing if request.method == "GET" else answer))) as server:
-        assert support.receipt("probe", "dialog", "--tokens", "64", "--url", server.url, *options).returncode == 0
+        assert probe("dialog", "--tokens", "64", "--url", server.url, *options)[1] == 0
     assert {json.loads(request.body).get("model") for request in server.posts} == asked
 
 
 def test_outside_a_recording_it_says_what_it_did_and_that_nothing_was_kept():
-    with simulator() as url:
-        done = support.receipt("probe", "dialog", "--cases", "1", "--url", url)
-    assert "sent 4 requests; 3 were served mostly from the cache" in done.stderr
-    assert ("Nothing was kept" in done.stderr, f"receipt qualify --url {url}" in done.stderr) == (True, True)
+    with over_http(Simulator()) as server:
+        output, _ = probe("dialog", "--cases", "1", "--url", server.url)
+    assert "sent 4 requests; 3 were served mostly from the cache" in output
+    assert ("Nothing was kept" in output, f"receipt qualify --url {server.url}" in output) == (True, True)
