@@ -25,15 +25,15 @@ from receipt.schemas.errors import ReceiptError
 from receipt.seal.bundle import snapshot
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
-from receipt.send.factory import REPLY_TOKENS, PromptFactory
-from receipt.send.features import NoVerdict
-from receipt.send.operations import Request
+from receipt.send.factory import PromptFactory
+from receipt.send.features import USUAL_CONTEXT, NoVerdict
+from receipt.send.operations import Answer, Request
 from receipt.send.own_traffic import answered_requests, greedy_requests, with_evidence
 from receipt.send.stated import read_stated
 from receipt.send.steps import StepReader
 from receipt.share.gate import Gate
 
-LOOK_TOKENS = 96
+WARM_UP_TOKENS, LOOK_TOKENS = 64, 256
 PROMPT_LENGTHS = (1024, 512, 256, 128)  # The longest is used whose evidence fits into its share of the time.
 EVIDENCE_SHARE, EVIDENCE_REQUESTS = 0.2, 100  # for each side; about that many requests are cold
 COLD_FOR_EACH, LEAST_RESENT, MOST_RESENT, RESENT_REPLY_TOKENS = 5, 4, 24, 16  # of the suite's requests
@@ -76,55 +76,59 @@ class Comparer:
         self._pairs = 0
         self._pair_s = self._longest_suite_s = self._said_s = 0.0
         self._asking_s = self._last_ask_s = 0.0
-        self._token_s = 0.0  # the slower side's time for a token of a cold prompt
+        self._token_s = 1e-9  # the slower side's time for a token of a cold prompt
 
     def run(self) -> None:
         self._look()
         self._time_a_pair()
+        while self._pairs < PAIRS_BEFORE_ASKING and self._has_time_for_a_pair(1 - 2 * EVIDENCE_SHARE):
+            self._time_a_pair()
         self._gather_evidence()
         ask_at = PAIRS_BEFORE_ASKING
-        while self._pair_s < self._budget.seconds - self._budget.elapsed_s - 2 * self._last_ask_s:
-            self._time_a_pair()
-            if self._pairs == MOST_PAIRS:
-                break
+        while self._pairs < MOST_PAIRS and self._has_time_for_a_pair():
             if self._pairs >= ask_at and self._asking_s + self._last_ask_s < OWN_SHARE * self._budget.elapsed_s:
                 if self._is_settled():
                     break
-                ask_at = self._pairs * 3 // 2
+                ask_at = self._pairs * 2
+            self._time_a_pair()
         self._progress(f"timed {counted(self._pairs, 'round')} of each side.")
+
+    def _has_time_for_a_pair(self, share: float = 1) -> bool:
+        return self._budget.elapsed_s + self._pair_s < share * self._budget.seconds
 
     def _look(self) -> None:
         with self._before.started() as (client, _):
             self._before.model = self._after.model = client.target.model  # Requests pair only under one name.
             factory = PromptFactory(client, self._settings.seed)
-            story = factory.story(LOOK_TOKENS)
-            request = factory.request(story).labelled(workload="_warm-up")
-            self._warm_up = [request, request]
-            cost_s, context = self._try(client, BEFORE), read_stated(client.target).context
-            factory.calibrate(story, client.answers[-1])
+            short, story = factory.story(WARM_UP_TOKENS), factory.story(LOOK_TOKENS)
+            self._warm_up = [factory.request(short).labelled(workload="_warm-up")] * 2
+            measure = factory.request(story).labelled(workload="_look")
+            factory.calibrate(story, self._try(client, BEFORE, measure))
         with self._after.started() as (client, _):
-            cost_s, context = max(cost_s, self._try(client, AFTER)), read_stated(client.target).context or context
+            self._try(client, AFTER, measure)
+            context = read_stated(client.target).context or USUAL_CONTEXT
         with self._run_so_far() as audit:
             for remark in remarks(audit.case.run) if audit.case else ():
                 self._say(remark)
-        self._token_s = cost_s
-        affordable = EVIDENCE_SHARE * self._budget.seconds / EVIDENCE_REQUESTS / max(cost_s, 1e-9)
-        fitting = [tokens for tokens in PROMPT_LENGTHS if tokens <= min(affordable, 0.7 * (context or 4096))]
+        affordable = EVIDENCE_SHARE * self._budget.seconds / (EVIDENCE_REQUESTS * self._token_s)
+        fitting = [tokens for tokens in PROMPT_LENGTHS if tokens <= min(affordable, 0.7 * context)]
         tokens = max(fitting, default=PROMPT_LENGTHS[-1])
         self._awkward = awkward_requests(factory, tokens, self._settings.seed)
         if not self._suite:
             # Where a start takes longer than a round, a longer round costs little more and tells much more.
-            prompts = 4 if self._after.start_s > 8 * tokens * cost_s else 2
+            prompts = 4 if self._after.start_s > 8 * tokens * self._token_s else 2
             self._timed = dialogs(factory, prompts, tokens)
 
-    def _try(self, client: Client, mode: str) -> float:
-        """Returns the seconds that a cold request takes for each token of its prompt."""
-        cold, _ = (client.send(request) for request in self._warm_up)
-        if not cold.complete:
-            cause = cold.failure or "the reply never ended"
+    def _try(self, client: Client, mode: str, measure: Request) -> Answer:
+        """Warm the server up, and learn its speed from a cold request."""
+        answers = [client.send(request) for request in (*self._warm_up, measure)]
+        if not answers[0].complete:
+            cause = answers[0].failure or "the reply never ended"
             advice = "See its log. Both sides must speak OpenAI's chat API, and serve the model under one name."
             raise NoVerdict(f"`{mode}` didn't answer a short chat request: {cause}", advice)
-        return (cold.first_output_s or cold.wall_s) / (cold.prompt_tokens or LOOK_TOKENS + REPLY_TOKENS)
+        cold = answers[-1] if answers[-1].complete else answers[0]
+        self._token_s = max(self._token_s, (cold.first_output_s or cold.wall_s) / (cold.prompt_tokens or LOOK_TOKENS))
+        return answers[-1]
 
     def _time_a_pair(self) -> None:
         began_s = time.monotonic()
@@ -174,7 +178,7 @@ class Comparer:
                 raise NoVerdict("The suite sent no request that the server answered.", advice)
             reader = StepReader(audit.case.run, client.target, may_load=True, gate=Gate())
             tokens = max(generation.cached.prompt_tokens or 1 for generation in answered)
-            affordable = EVIDENCE_SHARE * self._budget.seconds / (COLD_FOR_EACH * tokens * max(self._token_s, 1e-9))
+            affordable = EVIDENCE_SHARE * self._budget.seconds / (COLD_FOR_EACH * tokens * self._token_s)
             chosen = answered[: max(LEAST_RESENT, int(affordable))]
             return [with_evidence(request) for request in greedy_requests(reader, chosen, RESENT_REPLY_TOKENS)]
 
