@@ -56,6 +56,7 @@ def command(
     from receipt.shrink.__main__ import write_plan
     from receipt.shrink.handover import Handover
     from receipt.shrink.shrinking import NotReproduced, traffic_failures
+    from receipt.shrink.trial import kind_of
 
     require_outside(bundle, output)
     audit = receipt.audit(bundle, policy=policy, references=references)
@@ -88,7 +89,7 @@ def command(
     click.echo(f"  {shlex.join(['python3', str(script), without_passwords(upstream)])}")
     if not handover.shrinker.finished:
         say("the search was cut short, so a smaller case may exist. Shrink the new bundle again to go on.")
-    if not any(finding.level == "fail" and finding.check in case.failure.checks for finding in small.findings):
+    if not any(finding.level == "fail" and kind_of(finding) in case.failure.checks for finding in small.findings):
         raise NotReproduced(
             f"The failure came back during the search, but not when {output} was recorded.",
             "It is intermittent. The script repeats the requests; give it a number of rounds after the URL.",

@@ -211,7 +211,7 @@ class Judge:
         sent = list(zip(self.case["steps"], replies))  # noqa: B905
         waited_for = [both for both in sent if not both[0].get("drop") and both[0].get("drop_after_s") is None]
         unanswered = [(step, reply) for step, reply in waited_for if reply.status not in (200, 204)]
-        if "servers" in self.case["checks"]:
+        if "server-lost" in self.case["checks"]:
             found = list(self._losses(replies))
         else:
             requests = [(step, reply) for step, reply in waited_for if "body" in step]

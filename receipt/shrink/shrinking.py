@@ -24,9 +24,9 @@ from receipt.send.variants import TOP_LOGPROBS
 from receipt.share.gate import Gate
 from receipt.shrink.guesses import first_guesses, for_trials, overlap
 from receipt.shrink.search import fewer_references, fewer_requests, fewer_steps, one_at_a_time, shorter_steps
-from receipt.shrink.trial import LOST, FailingCase, Failure, Trials, is_exact, obstacle
+from receipt.shrink.trial import LOST, FailingCase, Failure, Trials, is_exact, kind_of, obstacle
 
-NOT_IN_TRAFFIC = ("run", "pins", "observations", "hardware", "speed")
+NOT_IN_TRAFFIC = ("run", "pins", "observations", "hardware", "speed", "baseline")
 MOST_FINDINGS = 3  # that are tried in turn, in case the first doesn't come back
 ROUNDS = (1, 4, 16)  # Every guess gets one round before any gets more.
 CONFIRMATIONS = 2
@@ -51,7 +51,9 @@ def traffic_failures(audit: Audit) -> list[Finding]:
         )
     found = [finding for finding in failures if finding.check not in NOT_IN_TRAFFIC]
     if not found or not audit.case.run.generations:
-        raise ReceiptError(f"This bundle's failure doesn't lie in its requests: {failures[0].message}")
+        raise ReceiptError(
+            f"This bundle's failure is not one that requests to one server can bring back: {failures[0].message}"
+        )
     if all(generation.reported for generation in audit.case.run.generations):
         raise ReceiptError(
             "The suite reported these generations itself, so the bundle has no HTTP request to send again.",
@@ -61,7 +63,7 @@ def traffic_failures(audit: Audit) -> list[Finding]:
 
 
 def _failure(case: Case, findings: list[Finding], noisy: bool) -> Failure:
-    checks = sorted({finding.check for finding in findings})
+    checks = sorted(set(map(kind_of, findings)))
     policy = case.policy.text
     if "claims" not in checks:  # the claims are about the whole run, and say nothing about a few of its requests
         settings = tomllib.loads(policy).get("exactness", {})
@@ -75,7 +77,9 @@ def _leads(audit: Audit, case: Case, findings: list[Finding]) -> Iterator[set[in
     """The exchanges in which the failure might show again, the likeliest first."""
     candidates = {generation.id for generation in case.candidates}
     for finding in findings[:MOST_FINDINGS]:
-        if finding.check == LOST:  # Any request that was in flight may have done it, or the last one that was answered.
+        if (
+            kind_of(finding) == LOST
+        ):  # Any request that was in flight may have done it, or the last one that was answered.
             yield set(finding.exchanges) or {generation.id for generation in case.run.judged[-1:]}
         elif finding.check == "expectations":  # a leak needs the request that it came from
             yield set(finding.exchanges)
@@ -111,7 +115,7 @@ class Shrinker:
         findings = traffic_failures(audit)
         assert audit.case
         with self._until_time_is_up():
-            noisy = self._look(audit.case, expects_loss=any(finding.check == LOST for finding in findings))
+            noisy = self._look(audit.case, expects_loss=LOST in map(kind_of, findings))
             self._trials.begin(_failure(audit.case, findings, noisy))
             self._search(audit.case, list(_leads(audit, audit.case, findings)))
             self.finished = True

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from receipt.auditors import BUSY, FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS
+from receipt.auditors import BUSY, FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS, Finding
 from receipt.schemas.engines import Engine
 from receipt.send.client import Client, Stopped
 from receipt.send.controls import Controls
@@ -17,14 +17,14 @@ from receipt.send.steps import Step
 from receipt.send.target import ServerLost, Target
 from receipt.shrink.reproducer import Reply, for_round
 
-LOST = "servers"  # the check that a server fails when it crashes or hangs
+LOST, LOST_RULES = "server-lost", ("server-crashed", "server-stuck")
 BACK_OFF_S = (1, 2, 4)
 CONTROL_PROMPT_TOKENS = 96
 
 
 @dataclass(frozen=True)
 class Failure:
-    """What must come back: a failing finding of one of these checks, under this policy."""
+    """What must come back: a failing finding of one of these kinds, under this policy."""
 
     checks: list[str]
     policy: str
@@ -46,6 +46,11 @@ class FailingCase:
     failure: Failure
     greeting: Request  # a request that the server answers while it works
     healthy_nats: float  # how far the engine's own arithmetic may move a logprob
+
+
+def kind_of(finding: Finding) -> str:
+    """Its check, but for a crash or a hang. Those take a restart to try again, so they are a kind of their own."""
+    return LOST if finding.rule in LOST_RULES else finding.check
 
 
 def _distance(reference: Answer, control: Answer) -> float | None:
@@ -144,7 +149,7 @@ class Trials:
                     raise
                 return self._found(steps, [], number, [LOST])
             findings = self._memory.audit(self.failure.policy).findings
-            failed = {finding.check for finding in findings if finding.level == "fail"} - {LOST}
+            failed = {kind_of(finding) for finding in findings if finding.level == "fail"} - {LOST}
             if checks := sorted(failed.intersection(self.failure.checks)):
                 return self._found(steps, answers, number, checks)
         return None

@@ -179,7 +179,7 @@ def lost_run():
     for text in ("One thing. " * 9, "The poison. " * 9, "Another thing. " * 9, "The last thing. " * 9):
         draft.ask(prompt=text)
     audit = draft.audit()
-    audit.findings = [Finding("servers", "server-crashed", "fail", "It crashed.", exchanges=(4,))]
+    audit.findings = [Finding("responses", "server-crashed", "fail", "It crashed.", exchanges=(4,))]
     return draft, audit
 
 

@@ -33,7 +33,7 @@ def cases(port, guidellm):
         "cache": (server(flags="--no-cache-prompt"), plain, [], None),
         "rope": (plain, server(flags="--rope-freq-base 5000"), [], "baseline"),
         "batch": (plain, server(flags="-ub 1"), [], "speed"),
-        "release": (server("hybrid.gguf", 8606, "-np 1"), server("hybrid.gguf", 9222, "-np 1"), [], "servers"),
+        "release": (server("hybrid.gguf", 8606, "-np 1"), server("hybrid.gguf", 9222, "-np 1"), [], "responses"),
         "guidellm": (plain, plain, benchmark, None),
         "same": (plain, plain, [], None),
     }
