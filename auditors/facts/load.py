@@ -39,7 +39,7 @@ def _figures(sent: list[Generation]) -> dict[str, Any]:
         "requests_per_s": len(done) / seconds if seconds else None,
         "output_tokens_per_s": sum(filter(None, counts)) / seconds if seconds and None not in counts else None,
     }
-    times = {
+    times: dict[str, list[float | None]] = {
         "ttft": [generation.answer.ttft_s for generation in done if generation.shows_prefill],
         "tpot": [1 / rate for generation in done if (rate := generation.decode_tps)],
         "wall": [generation.wall_s for generation in done],

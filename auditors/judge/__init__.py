@@ -9,7 +9,8 @@ Read it in this order:
 4. `grading.py`: the only place where a difference can be excused. It asks `noise_test.py` whether the engine's own
    arithmetic explains one, and `divergence.py` by what margins two replies parted.
 5. `inheritance.py`: what a baseline's own faults change about those grades.
-6. `speed.py`: the ratio of two runs' times.
+6. `speed.py`: one side's time beside the other's, over the equal work of `work.py`, with the interval of `ratio.py`.
+   `drift.py` holds a server's times against its own earlier ones.
 
 `checks/` then turns the grades into findings, and `checks/coverage.py` asks whether there are enough of them.
 

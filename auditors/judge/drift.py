@@ -7,18 +7,19 @@ that reason, and wider on a machine that had more to run than it has cores.
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from itertools import accumulate, groupby
 from statistics import median
 from typing import NamedTuple
 
+from receipt.auditors.judge.crowding import Crowding
 from receipt.auditors.judge.work import is_timed, prompt_size
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run, grouped
 
 ANY_LIMIT = 6  # times as long, for any traffic; two loaded cores alone make requests vary by a factor of four
+BRIEF_LIMIT = 10  # likewise for a stretch that was soon over; a burst of other work has been seen to reach 9
 YARDSTICK_LIMIT = 1.5  # for the yardstick, which has the server to itself, over the slowest of its first rounds
-MOST_CROWDING = 6  # a higher load average excuses no more than this one, for each core
 FIRST = 5  # requests of a kind, or rounds of the yardstick, that set what is usual
 RECENT = 9  # requests, whose median says how slow the server is at a moment
 LEAST_SLOW_REQUESTS, LEAST_SLOW_ROUNDS = 5, 3
@@ -50,14 +51,14 @@ class Slowdown(NamedTuple):
 def slowdowns(run: Run) -> Iterator[Slowdown]:
     """The first slow stretch of each server that is under test."""
     not_under_test = {*run.baseline_side, *run.negative_controls}
-    allowance = _allowance_for_crowding(run)
+    crowding = Crowding(run)
     for server, sent in grouped(run.generations, lambda generation: generation.server).items():
         if server is None:
             continue
         least_s = min(LONG_S, max(LEAST_SLOW_S, (sent[-1].end_s - sent[0].start_s) / 10))
-        rounds = _rounds([generation for generation in sent if generation not in not_under_test], allowance)
+        rounds = _rounds([generation for generation in sent if generation not in not_under_test], crowding)
         found = [
-            *_slow_stretches(_requests(sent, not_under_test, allowance), LEAST_SLOW_REQUESTS, least_s),
+            *_slow_stretches(_requests(sent, not_under_test, crowding), LEAST_SLOW_REQUESTS, least_s),
             *_slow_stretches(rounds, LEAST_SLOW_ROUNDS, LONG_S),
         ]
         if found:
@@ -79,17 +80,15 @@ def yardstick_rounds(sent: list[Generation]) -> list[Moment]:
     return [Moment(own, sum(map(_seconds, own)) / sum(usual_s[kind(g)] for g in own)) for own in rounds]
 
 
-def _rounds(sent: list[Generation], allowance: Callable[[float], float]) -> list[tuple[Moment, bool]]:
+def _rounds(sent: list[Generation], crowding: Crowding) -> list[tuple[Moment, bool]]:
     """Each round, and whether it is slow."""
     rounds = yardstick_rounds(sent)
     # The very first round may have had to wake the server up.
     slowest = max([1.0, *(moment.slowness for moment in rounds[1:FIRST])])
-    return [(moment, moment.slowness > slowest * YARDSTICK_LIMIT * allowance(moment.time_s)) for moment in rounds]
+    return [(moment, moment.slowness > slowest * YARDSTICK_LIMIT * crowding.at(moment.time_s)) for moment in rounds]
 
 
-def _requests(
-    sent: list[Generation], skipped: set[Generation], allowance: Callable[[float], float]
-) -> list[tuple[Moment, bool]]:
+def _requests(sent: list[Generation], skipped: set[Generation], crowding: Crowding) -> list[tuple[Moment, bool]]:
     """Each request that is like an earlier one, and whether the server was slow at the time."""
     usual: dict[Hashable, list[float]] = defaultdict(list)
     recent: deque[float] = deque(maxlen=RECENT)
@@ -100,7 +99,7 @@ def _requests(
         first_times = usual[_kind(generation), company]
         if first_times:
             moments.append(Moment([generation], _seconds(generation) / median(first_times)))
-            limits.append(max(ANY_LIMIT, YARDSTICK_LIMIT * allowance(generation.start_s)))
+            limits.append(max(ANY_LIMIT, YARDSTICK_LIMIT * crowding.at(generation.start_s)))
             recent.append(moments[-1].slowness)
             is_slow = median(recent) > limits[-1]
         looks_slow = is_slow or (first_times and recent[-1] > limits[-1])
@@ -115,8 +114,11 @@ def _slow_stretches(moments: list[tuple[Moment, bool]], least: int, least_s: flo
     for is_slow, members in groupby(moments, lambda both: both[1]):
         stretch = [moment for moment, _ in members]
         generations = [generation for moment in stretch for generation in moment.generations]
-        if is_slow and len(stretch) >= least and generations[-1].end_s - generations[0].start_s >= least_s:
-            yield Slowdown(generations, median(moment.slowness for moment in stretch), recovered=not moments[-1][1])
+        lasted_s = generations[-1].end_s - generations[0].start_s
+        if is_slow and len(stretch) >= least and lasted_s >= least_s:
+            slowness, recovered = median(moment.slowness for moment in stretch), not moments[-1][1]
+            if not recovered or lasted_s >= LONG_S or slowness > BRIEF_LIMIT:
+                yield Slowdown(generations, slowness, recovered)
 
 
 def _seconds(generation: Generation) -> float:
@@ -157,16 +159,3 @@ def _company(sent: list[Generation]) -> Iterator[int]:
     for generation, own in zip(sent, works, strict=True):
         together = begun[bisect_left(starts, generation.end_s)] - ended[bisect_right(ends, generation.start_s)]
         yield round(math.log2(max(1.0, together / own)))
-
-
-def _allowance_for_crowding(run: Run) -> Callable[[float], float]:
-    """For a time: how many processes wanted each of the machine's cores, or 1 if there were enough."""
-    cores = run.manifest.environment.get("cores")
-    samples = [(event["t_s"], event["load"]) for event in run.events["sample"] if event.get("load") and cores]
-
-    def allowance(time_s: float) -> float:
-        # The load average trails what it measures, so the one from a little later counts too.
-        nearby = (min(len(samples) - 1, bisect_left(samples, (time_s + later_s,))) for later_s in (0, LONG_S))
-        return min(MOST_CROWDING, max([1.0, *(samples[at][1] / cores for at in nearby if at >= 0)]))
-
-    return allowance

@@ -6,9 +6,10 @@ from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from receipt.auditors.bundle.policy import USUAL_SLOWDOWN, Policy
+from receipt.auditors.judge.crowding import Crowding
 from receipt.auditors.judge.ratio import LEAST_CHANGE, LEAST_SAMPLES, Ratio, Sample, ratio_of, take_turns
 from receipt.auditors.judge.work import Edge, Pair, equal_work
-from receipt.auditors.run.generation import Generation
+from receipt.auditors.run.generation import Generation, Labels
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.servers import same_weights
 
@@ -131,22 +132,27 @@ def compare_speed(
     hit_share: float | None = None,
     workloads: int = 1,
     one_clock: bool = True,
+    crowding: float = 1.0,
 ) -> Speed:
-    """Time two lists of generations, each in order of time, as one of so many `workloads` that are tested together."""
+    """Time two lists of generations, each in order of time, as one of so many `workloads` that are tested together.
+
+    `crowding` is how many times as crowded our machine was as theirs, which could explain as much of a difference.
+    """
     work = equal_work(ours, theirs, hit_share)
     totals = samples_of(_parts(work.pairs), _whole_time, one_clock)
     twenties = [work.pairs[first : first + TAIL] for first in range(0, len(work.pairs) - TAIL + 1, TAIL)]
     tails = samples_of(twenties, _longest_time, one_clock) if len(twenties) >= LEAST_SAMPLES else []
     streams = [pair for pair in work.pairs if all(g.shows_prefill and g.answer.ttft_s is not None for g in pair)]
     first_tokens = samples_of(_parts(streams), _time_to_first_token, one_clock)
+    slack = abs(math.log(crowding))
     return Speed(
         workload=ours[0].labels.workload or UNLABELLED,
         mode=ours[0].labels.mode,
         trials=len(_trials(work.pairs)),
         interleaved=take_turns(totals),
-        total=ratio_of(totals, workloads, work.slack),
-        tail=ratio_of(tails, workloads, work.slack),
-        first_token=ratio_of(first_tokens, workloads),
+        total=ratio_of(totals, workloads, slack + work.slack),
+        tail=ratio_of(tails, workloads, slack + work.slack),
+        first_token=ratio_of(first_tokens, workloads, slack),
         our_edge=work.our_edge,
         their_edge=work.their_edge,
         same_requests=work.same_requests,
@@ -228,23 +234,29 @@ def compare_runs(ours: Run, theirs: Run, hit_share: float = Policy.hit_share) ->
     """Time each workload of each of our modes beside theirs. Requests on other weights are left out."""
     one_clock = ours.bundle is theirs.bundle
     on_both_sides = {g.id for g in ours.judged} & {g.id for g in theirs.judged} if one_clock else set()
-    our_work, their_work = (by_workload(g for g in run.judged if g.id not in on_both_sides) for run in (ours, theirs))
+    sides = [[g for g in run.judged if g.id not in on_both_sides] for run in (ours, theirs)]
+    yardsticks = [[g for g in side if g.labels.is_yardstick] for side in sides]
+    # What else `receipt qualify` sends depends on how fast the box is.
+    our_work, their_work = map(by_workload, yardsticks if all(yardsticks) else sides)
     cells = []
     for workload, generations in our_work.items():
         for own in grouped(generations, lambda g: (g.labels.mode, _weights(ours, g))).values():
             if others := _counterparts(own[0], _weights(ours, own[0]), theirs, their_work.get(workload, [])):
                 cells.append((workload, own, others))
-    shared = []
+    shared, our_crowding, their_crowding = [], Crowding(ours), Crowding(theirs)
     for workload, own, others in cells:
-        shared.append(compare_speed(own, others, hit_share, len(cells), one_clock)._replace(workload=workload))
+        crowding = our_crowding.during(own) / their_crowding.during(others)
+        speed = compare_speed(own, others, hit_share, len(cells), one_clock, crowding)
+        shared.append(speed._replace(workload=workload))
     only_ours = [name for name in our_work if name not in their_work]
     only_theirs = [name for name in their_work if name not in our_work]
     return Speeds(shared, only_ours, only_theirs, one_clock or _same_machine(ours, theirs))
 
 
 def is_measured(workload: str) -> bool:
-    """A warm-up is not timed. Nor is a workload whose name starts with `untimed`, though its replies count."""
-    return not workload.startswith(("_", "untimed"))
+    """A warm-up is not timed, and nor is a request that was sent only to be compared."""
+    labels = Labels(workload=workload)
+    return not labels.is_warm_up and not labels.is_resend
 
 
 def by_workload(generations: Iterable[Generation]) -> dict[str, list[Generation]]:

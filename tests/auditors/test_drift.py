@@ -36,6 +36,8 @@ HIT, MISS = {"prompt_tokens": 4000, "cached": 3999}, {"prompt_tokens": 4000}
         ([(40, 0.1, {}), (10, 1.5, {})], [(4, 15, False)]),
         ([(40, 0.1, {}), (10, 1.5, {}), (40, 0.1, {})], [(4, 15, True)]),
         ([(40, 0.1, {}), (40, 0.4, {})], []),
+        ([(40, 0.1, {}), (10, 0.8, {}), (40, 0.1, {})], []),
+        ([(40, 0.1, {}), (40, 0.8, {}), (40, 0.1, {})], [(4, 8, True)]),
         ([(40, 0.1, {}), (4, 9, {}), (40, 0.1, {})], []),
         ([(40, 0.1, {}), (9, 0.0001, {"key": 1, **HIT}), (99, 0.02, {"key": 1, **HIT})], []),
         ([(40, 1.5, {}), (40, 0.1, {})], []),
@@ -45,8 +47,8 @@ HIT, MISS = {"prompt_tokens": 4000, "cached": 3999}, {"prompt_tokens": 4000}
         ([(5, 0.1 * 1.3**step, {}) for step in range(12)], [(9, 11, False)]),
     ],
     ids=[
-        *("for good", "for a while", "a busy machine", "a few stalls", "jitter", "a slow start", "cold after warm"),
-        *("longer replies", "another workload", "little by little"),
+        *("for good", "for a while", "a busy machine", "a burst of other work", "a long burst", "a few stalls"),
+        *("jitter", "a slow start", "cold after warm", "longer replies", "another workload", "little by little"),
     ],
 )
 def test_like_requests_that_take_six_times_as_long(phases, expected):
@@ -83,8 +85,8 @@ def test_requests_of_every_size_show_it():
     ("rounds", "load", "expected"),
     [
         ([1] * 10 + [2] * 10, 1.0, [(600, 2, False)]),
-        ([1] * 10 + [2] * 10, 4.0, []),
-        ([1] * 10 + [4] * 10, 4.0, [(600, 4, False)]),
+        ([1] * 10 + [2] * 10, 5.0, []),
+        ([1] * 10 + [4] * 10, 5.0, [(600, 4, False)]),
         ([1] * 10 + [1.4] * 10, 1.0, []),
         ([1] * 10 + [2, 2, 1] * 3, 1.0, []),
         ([1, 1.6, 1, 1, 1] * 2 + [2] * 10, 1.0, []),

@@ -212,6 +212,14 @@ class TestWithNoPolicy:
         assert (audit.verdict, speeds(audit)[0]["ratio"]) == (verdict, pytest.approx(3))
         assert sides.audit(GATE).verdict == "fail"
 
+    @pytest.mark.parametrize(("load", "verdict"), [(3, "fail"), (7, "pass")])
+    def test_a_machine_that_had_more_to_run_than_cores_explains_as_much(self, load, verdict):
+        sides = Sides("bundle").run(timed(STEADY), timed(STEADY, factor=3))
+        for draft in (sides.old, sides.new):
+            draft.predicate["environment"] = {"cpu": "a", "cores": 2}
+        sides.new.event("sample", server=None, load=load)
+        assert sides.audit().verdict == verdict
+
     def test_a_cold_mode_is_not_timed_against_a_baseline_that_has_none(self):
         sides = Sides("bundle")
         timed(STEADY, factor=9)(sides.new.server().off())

@@ -13,12 +13,14 @@ from tests.recordings import record
 from tests.servers import SIMULATOR
 
 pytestmark = pytest.mark.slow
+ANY_SPEED = "[baseline]\nmax_slowdown = 1000"  # The machine's load may change between the two sides.
 
 
 def test_serve_and_mark_name_a_baseline(tmp_path):
     port = support.free_port()
     serve = f"receipt serve --url http://127.0.0.1:{port} --server '{sys.executable} {SIMULATOR} --port {port}'"
     probe = "receipt probe dialog --cases 1 --tokens 64 --reply-tokens 4"
+    (tmp_path / "receipt.toml").write_text(ANY_SPEED)
     again = f"sh -c '{probe}; receipt mark --mode again --baseline; {probe}'"
     audit = record(tmp_path, f"{serve} --mode base --baseline -- {again}\n{serve} --mode new -- {probe}").audit
     assert (audit.verdict, audit.to_json()["baseline"]["modes"]) == ("pass", ["base", "again"]), audit.findings
@@ -34,6 +36,7 @@ def test_on_llama_server_an_identical_candidate_passes_and_a_damaged_one_fails(t
         "CASES": "3",
     }
     suite, same, damaged = support.ROOT / "examples/baseline/run_suite.sh", tmp_path / "same", tmp_path / "damaged"
+    (tmp_path / "receipt.toml").write_text(ANY_SPEED)
     for bundle, flags in ((same, []), (damaged, ["--rope-freq-base", "10000"])):
         done = support.receipt("record", "-o", bundle, "--", suite, *flags, cwd=tmp_path, env=environment, timeout=550)
         assert done.returncode == 0, done.stderr
