@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH):$(CONDA)/bin
 INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --editable
 RECEIPT := "$(BIN)/receipt"
 
-.PHONY: test test-slow test-vllm lint demo demo-llama demo-baseline scenarios bench sweep-noise sweep-qualify sweep-speed fuzz model tiny-models llama-server
+.PHONY: test test-slow test-vllm lint demo demo-llama demo-baseline scenarios bench sweep-noise sweep-qualify sweep-speed real-bugs hunt fuzz model tiny-models llama-server
 
 test: lint
 	"$(BIN)/pytest" -n 2 --dist worksteal -m "not slow"
@@ -69,6 +69,14 @@ sweep-qualify: .venv/dev.installed
 
 sweep-speed: .venv/dev.installed llama-server tiny-models
 	mkdir -p out && "$(BIN)/python" -m tests.sweeps.speed out/speed-starts.jsonl
+
+# ONLY names some of the bugs. The builds take several gigabytes, and ten seeds take about four hours.
+real-bugs: .venv/dev.installed tiny-models
+	"$(BIN)/python" -m tests.real_bugs triggers $(ONLY)
+	"$(BIN)/python" -m tests.real_bugs qualify $(ONLY) --seeds $(or $(SEEDS),10)
+
+hunt: .venv/dev.installed tiny-models
+	"$(BIN)/python" -m tests.real_bugs hunt --seeds $(or $(SEEDS),60)
 
 fuzz: .venv/dev.installed .venv/fuzz.installed
 	"$(BIN)/python" -m tests.fuzz

@@ -13,6 +13,7 @@ from receipt.auditors.bundle.signers import SIGNER_ADVICE, AllowedKey, parse_sig
 from receipt.auditors.bundle.text import engine_json, well_formed
 from receipt.auditors.case import BaselineComparison, Case, once_per_case
 from receipt.auditors.checks.differences import describe_difference
+from receipt.auditors.checks.known_answers import KNOWN_ANSWERS
 from receipt.auditors.checks.tools import markup
 from receipt.auditors.claims.bounds import tested_claims, try_claims
 from receipt.auditors.claims.database import Database, read_policy

@@ -14,7 +14,19 @@ from receipt.auditors.findings import Finding
 NAMES = (
     "drift",
     *("run", "exactness", "baseline", "speed", "coldness", "coverage", "responses", "degeneration", "expectations"),
-    *("tools", "formats", "observations", "counters", "pins", "capture", "reported", "modes", "cleanup", "claims"),
+    *(
+        "known_answers",
+        "tools",
+        "formats",
+        "observations",
+        "counters",
+        "pins",
+        "capture",
+        "reported",
+        "modes",
+        "cleanup",
+        "claims",
+    ),
 )
 CHECKS: dict[str, Callable[[Case], Iterable[Reason]]] = {n: import_module(f"{__name__}.{n}").check for n in NAMES}
 # A baseline mode gets these checks of its own. The others are about the run as a whole.

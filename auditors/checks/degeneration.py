@@ -30,6 +30,8 @@ MODELS_OWN = Rule("loop-of-the-model", "warning", "A reply repeats a word, and t
 
 
 class Loop(NamedTuple):
+    """A run of one repeated text."""
+
     unit: str
     length: int  # in characters
 

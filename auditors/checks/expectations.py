@@ -4,11 +4,20 @@ from collections.abc import Iterator
 
 from receipt.auditors.case import Case
 from receipt.auditors.checks.blame import sharer, split_by_blame
+from receipt.auditors.checks.known_answers import KNOWN_ANSWERS
 from receipt.auditors.checks.leaks import SHOWN, leaks
-from receipt.auditors.checks.reasons import Reason, fail, inconclusive, warning
+from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import counted, sentence, shortened
+
+MISSED = Rule("expected-text-missing", "fail", "A reply lacks the text that its request expects.")
+MISSED_ALONE = Rule(
+    "expected-text-unsure", "inconclusive", "A probe's reply lacks its expected text, and has no reference."
+)
+MISSED_ANYWAY = Rule(
+    "expected-text-missing-anyway", "warning", "A reply lacks its expected text, as its reference does."
+)
 
 
 def check(case: Case) -> Iterator[Reason]:
@@ -27,25 +36,32 @@ def _misses(case: Case, wanted: dict[str, str | None], owners: dict[str, list[Ge
     def stands_alone(generation: Generation) -> bool:
         return set(case.pairs.group_of[generation.id].good_references) <= {generation}
 
-    blamed, excused = ([g for g in found if g.asked.expected] for found in split_by_blame(case, lacks))
+    def expects(generation: Generation) -> bool:
+        return bool(generation.asked.expected) and generation.labels.workload != KNOWN_ANSWERS
+
+    blamed, excused = (list(filter(expects, found)) for found in split_by_blame(case, lacks))
     # Where there is a reference, the check `responses` judges an empty reply.
-    empty = [g for g in case.candidates if g.asked.expected and g.answer.outcome == "empty"]
-    blamed += [g for g in empty if set(case.pairs.group_of[g.id].references) <= {g}]
+    for generation in filter(expects, case.candidates):
+        references = set(case.pairs.group_of[generation.id].references)
+        if generation.answer.outcome == "empty" and references <= {generation}:
+            blamed.append(generation)
     # A suite's author knows what their model can answer. A built-in probe can't know that.
     if unsure := [generation for generation in blamed if generation.asked.from_probe and stands_alone(generation)]:
-        cause = f"{sentence(named(unsure))} missed the probe's expected text, and no reference shows whether the model"
-        yield inconclusive(f"{cause} misses it without the cache too. Run the probe with --controls.", unsure)
+        cause = (
+            f"{sentence(named(unsure))} missed the probe's expected text, and no reference shows whether the model"
+            " misses it without the cache too."
+        )
+        yield MISSED_ALONE.found(cause, "Run the probe with --controls.", unsure)
         blamed = sorted(set(blamed) - set(unsure), key=lambda generation: generation.id)
     for generation in blamed[:SHOWN]:
-        message = (
-            f"Exchange {generation.id} lacks its expected text {shortened(generation.asked.expected or '', 60)!r}."
-        )
+        cause = f"Exchange {generation.id} lacks its expected text {shortened(generation.asked.expected or '', 60)!r}."
         if mixed := next((others for text, others in owners.items() if generation.answer.holds(text)), []):
-            message += f" It has that of {named(mixed)} instead."
-        if stands_alone(generation):
-            message += " Send it again cold, to see whether the model misses it too."
-        yield fail(message, [generation, *mixed])
+            cause += f" It has that of {named(mixed)} instead."
+        advice = "Send it again cold, to see whether the model misses it too." if stands_alone(generation) else ""
+        yield MISSED.found(cause, advice, [generation, *mixed])
     if rest := blamed[SHOWN:]:
-        yield fail(f"{counted(len(rest), 'more reply', 'more replies')} lack the expected text: {named(rest)}.", rest)
+        cause = f"{counted(len(rest), 'more reply', 'more replies')} lack the expected text: {named(rest)}."
+        yield MISSED.found(cause, generations=rest)
     if excused:
-        yield warning(f"{sentence(named(excused))} missed the expected text, and so did {sharer(case)}.", excused)
+        cause = f"{sentence(named(excused))} missed the expected text, and so did {sharer(case)}."
+        yield MISSED_ANYWAY.found(cause, generations=excused)

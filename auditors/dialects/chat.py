@@ -144,7 +144,9 @@ def _read_envelope(reply: Reply, event: Event) -> None:
     if extension := event.get("sglext"):
         for index, ids in enumerate(extension.get("output_ids") or ()):
             reply.choices[index].ids = list(ids)
-        reply.remainder.keep_envelope(("sglext",), extension, ("output_ids",))
+        if tiers := extension.get("cached_tokens_details"):  # SGLang sends this without --enable-cache-report
+            reply.count(cached=sum(tiers.get(tier) or 0 for tier in ("device", "host", "storage")), part=part)
+        reply.remainder.keep_envelope(("sglext",), extension, ("output_ids", "cached_tokens_details"))
     for own in filter(None, map(event.get, FINGERPRINT_KEYS)):
         reply.engine_fingerprint = own.get("token_sha256") or own.get("token_sha") or reply.engine_fingerprint
         if own.get("token_ids"):

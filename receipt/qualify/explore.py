@@ -8,30 +8,45 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import combinations
 
-from receipt.qualify.scenes import PATTERNS, Scene, SceneContext
+from receipt.qualify.known_answers import KnownAnswers
+from receipt.qualify.scenes import PATTERNS
+from receipt.qualify.stage import Scene, SceneContext
 from receipt.send import edits
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
-from receipt.send.factory import LONGER_REPLIES, REPLY_TOKENS, Kind, PromptFactory
+from receipt.send.factory import Kind, PromptFactory
 from receipt.send.features import Cold, FeatureFinder, describe
 from receipt.send.operations import Request
 from receipt.send.planner import OutOfTime, Planner
 from receipt.send.settings import Settings
 
 # The opening is enough for a verdict. The cheapest scenes come first, because a slow server doesn't get to the end.
-OPENING = (Scene("both-ways"), *[Scene("repeat")] * 3, Scene("dialog"), Scene("branch"), Scene("tiny-reply"))
+OPENING = (
+    Scene("both-ways"),
+    *[Scene("repeat")] * 3,
+    Scene("dialog"),
+    Scene("branch", tokens=320),
+    Scene("tiny-reply"),
+)
 CORE = (
+    Scene("removed-middle", tokens=512),
+    Scene("regrow", tokens=1536),
+    Scene("conversations", tokens=320, width=4),
+    Scene("late-twins", Kind.ADAPTER),
+    Scene("cancel-extend"),
+    Scene("early-branch", tokens=1536),
+    Scene("own-reply"),
     Scene("crowd", width=12),
     Scene("cancel-decode", Kind.FACT),
-    Scene("context-end"),
-    Scene("rewind", tokens=320),
-    Scene("cancel-prefill", tokens=2048),
-    Scene("edge", tokens=512),
+    Scene("rewind"),
+    Scene("edge", tokens=256),
     *(Scene("twins", kind) for kind in Kind if kind is not Kind.PLAIN),
+    Scene("cancel-prefill", tokens=2176),
+    Scene("context-end"),
     Scene("flush-while-busy"),
     Scene("flood", Kind.FACT, width=16),
-    Scene("flood", tokens=1024, width=32),
     Scene("churn"),
+    Scene("flood", tokens=1024, width=32),
 )
 EDGES = (128, 256, 512, 1024, 2048, 4096, 8192)  # the usual sizes of batches and windows
 WIDTHS = (1, 2, 4, 8, 16, 32)
@@ -57,6 +72,8 @@ class Explorer:
         look = FeatureFinder(client, self._factory, budget, settings)
         self._features = look.features()
         say(describe(self._features, client))
+        look.find_kinds()
+        self._takes_bare_prompts = cache(look.takes_bare_prompts)
         self._offers = cache(partial(look.offers, features=self._features))
         self.planner = Planner(client, self._factory, budget, self._features, settings)
         self.stage = SceneContext(self.planner, self._factory, budget, self._features, self._chance)
@@ -66,9 +83,12 @@ class Explorer:
     def run(self) -> None:
         for scene in OPENING:
             self._play(scene)
+        known_answers = KnownAnswers(self._client, self._factory, self._budget, self._features)
+        known_answers.ask(self.planner.context)
         self._replay_recorded()
         for scene in CORE:
             self._play(scene)
+        known_answers.ask_longest(self.planner.context)
         while self._client.sent < self._settings.most_requests:
             self._client.forget()
             scenes = filter(None, (self._fitted(self._random_scene()) for _ in range(DRAWS)))
@@ -142,9 +162,9 @@ class Explorer:
         width = min(scene.width, planner.most_in_flight) if pattern.prefills_for_each else 1
         if features.cold is Cold.FIRST_SIGHT and pattern.unreferenced:
             width = min(width, 4)
-        tokens, reply_tokens = max(scene.tokens, features.shortest), LONGER_REPLIES.get(scene.kind, REPLY_TOKENS)
+        tokens, reply_tokens = max(scene.tokens, features.shortest), self._factory.reply_tokens(scene.kind)
         while True:
-            prefills = pattern.prefills + pattern.prefills_for_each * width
+            prefills = pattern.prefills + pattern.prefills_for_each * width + features.sendings - 1
             cost_s = prefills * self._budget.cost_s(tokens, reply_tokens) + planner.scale.owed_s(tokens, width)
             # The slots of some engines share one context.
             fits = (tokens + reply_tokens) * min(width, features.stated.slots or 1) < 0.85 * planner.context
@@ -171,14 +191,14 @@ class Explorer:
         if not (scene := self._fitted(wanted)):
             return False
         self._tried.update(_pairs(scene))
-        if not self._offers(scene.kind):
-            return True
         pattern = PATTERNS[scene.pattern]
+        if not self._offers(scene.kind) or (pattern.bare and not self._takes_bare_prompts()):
+            return True
         try:
             self._balance(2 * scene.width + 2 if pattern.unreferenced else 0)
             root = self._root(scene)
             # The noise test judges each workload by itself, so there are few of them, each with many prompts.
-            self.planner.workload = f"twins-{scene.kind}" if scene.pattern == "twins" else scene.pattern
+            self.planner.workload = f"twins-{scene.kind}" if scene.pattern.endswith("twins") else scene.pattern
             pattern.play(self.stage, scene, root)
         except OutOfTime:
             return False

@@ -1,70 +1,29 @@
 """The patterns of traffic that have set off faults in real caches. Each is played from one root request."""
 
-import random
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
-from receipt.send import edits
-from receipt.send.budget import TimeBudget
-from receipt.send.factory import REPLY_TOKENS, Kind, PromptFactory
-from receipt.send.features import Cold, ServerFeatures
+from receipt.qualify.churn import churn
+from receipt.qualify.stage import LONG_REPLIES, LONG_REPLY_S, Scene, SceneContext
+from receipt.send import edits, read_back
+from receipt.send.factory import Kind
+from receipt.send.features import Cold
 from receipt.send.operations import Answer, Request
-from receipt.send.planner import Planner
 from receipt.send.target import SendError
 
-LONG_REPLIES = (64, 300)
-LONG_REPLY_S, QUICK_S = 3.0, 1.0
+QUICK_S = 1.0
 PREFILL_SHARES = (0.4, 0.1, 0.02, 0.004)  # how far into its prefill a request is dropped
-FIRST_CHURN, FILLER_TOKENS, FILLERS_AT_ONCE = 40, 4, 4
 LARGEST_FILLED_CONTEXT, ROOM = 8192, 16  # ROOM tokens are left for the reply
 USERS_OF_A_PROMPT = 4
-LONG_PROMPT = 4352  # above 4,096 tokens, from where some engines protect a prompt against shorter ones
-
-
-@dataclass(frozen=True)
-class Scene:
-    pattern: str
-    kind: Kind = Kind.PLAIN
-    tokens: int = 0  # the prompts' length; 0 is the shortest that the server caches
-    width: int = 1  # requests in flight
-    stream: bool = True
-    origin: str = "new"  # where the root comes from: "new", "tree" or "recorded"
-
-
-class SceneContext:
-    """What every pattern works with."""
-
-    def __init__(
-        self,
-        planner: Planner,
-        factory: PromptFactory,
-        budget: TimeBudget,
-        features: ServerFeatures,
-        chance: random.Random,
-    ) -> None:
-        self.planner, self.factory, self.budget, self.features, self.chance = planner, factory, budget, features, chance
-        self.tree: list[Request] = []  # requests that later scenes may revisit or grow from
-        self.churn_size = FIRST_CHURN
-        self.capacity: tuple[int, int | None] | None = None  # tokens of traffic that a prompt survived, and didn't
-
-    def new(self, scene: Scene) -> Request:
-        return self.factory.request(self.factory.story(scene.tokens), scene.kind, scene.stream)
-
-    def room_after(self, request: Request) -> int:
-        return max(REPLY_TOKENS, int(0.9 * self.planner.context) - self.factory.tokens_in(request))
-
-    def with_long_reply(self, request: Request) -> Request:
-        """Long enough to still be running when something else happens, but cheap on a slow server."""
-        affordable = LONG_REPLY_S / max(self.budget.decode_s(1), 1e-6)
-        tokens = min(max(2 * REPLY_TOKENS, int(affordable)), LONG_REPLIES[-1], self.room_after(request))
-        return edits.with_reply_limit(request, tokens)
+MOST_PROMPTS_BETWEEN = 5  # enough to take every slot of a small server
 
 
 def repeat(stage: SceneContext, scene: Scene, root: Request) -> None:
     stage.planner.first(root)
-    stage.planner.send(root)
+    answer = stage.planner.send(root)
+    stage.is_scattered |= scene.origin == "new" and scene.kind is Kind.PLAIN and not answer.hit
 
 
 def both_ways(stage: SceneContext, scene: Scene, root: Request) -> None:
@@ -74,11 +33,16 @@ def both_ways(stage: SceneContext, scene: Scene, root: Request) -> None:
         stage.planner.send(edits.with_stream(root, stream))
 
 
+def _spellings(reply: str) -> tuple[str, str]:
+    """A reply with a first space and without. Some engines drop that space, though their cache holds it."""
+    return f" {reply.lstrip(' ')}", reply.lstrip(" ")
+
+
 def dialog(stage: SceneContext, scene: Scene, root: Request) -> None:
     """A follow-up, an edit of that follow-up, and the first turn again."""
     answer = stage.planner.first(root).text
-    for question in stage.chance.sample(edits.QUESTIONS, 2):
-        stage.tree.append(turn := edits.followed_up(root, answer, question))
+    for spelling in _spellings(answer):
+        stage.tree.append(turn := edits.followed_up(root, spelling, edits.next_question(root, stage.chance)))
         stage.planner.send(turn)
     stage.planner.send(root)
 
@@ -87,11 +51,67 @@ def branch(stage: SceneContext, scene: Scene, root: Request) -> None:
     """Requests that part from the root in its middle, and then the root, which they must have left intact."""
     if scene.origin != "tree":  # An old root may have been evicted, and is then served from its branches.
         stage.planner.first(root)
-        stage.planner.send(edits.shortened(root, stage.chance))
     branches = [edits.branched(root, stage.chance) for _ in range(scene.width)]
     stage.tree += branches[:2]
     stage.planner.together(branches)
     stage.planner.send(root)
+
+
+def early_branch(stage: SceneContext, scene: Scene, root: Request) -> None:
+    """Requests that part from the root so early that a window or a saved state has long since moved on."""
+    stage.planner.first(root)
+    stage.planner.send(edits.branched(root, stage.chance, at=stage.chance.uniform(0.1, 0.4)))
+    stage.planner.send(root)
+
+
+def removed_middle(stage: SceneContext, scene: Scene, root: Request) -> None:
+    """The root with a stretch taken out, as when a client drops old turns, and then whole again."""
+    stage.planner.first(root)
+    stage.planner.send(edits.shortened(root, stage.chance))
+    stage.planner.send(root)
+
+
+def regrow(stage: SceneContext, scene: Scene, root: Request) -> None:
+    """An edit, growth far past it, and another edit, which must not bring back what was saved before the first.
+
+    The last prompt ends where it parts from the cached one, so that its reply depends most on what was restored.
+    """
+    text = (grown := edits.as_completion(root)).body["prompt"]
+    other = edits.as_completion(stage.new(scene)).body["prompt"]
+    length = stage.chance.uniform(0.2, 0.4)
+    edited_at = length * stage.chance.uniform(0.15, 0.4)
+    stage.planner.first(grown.changed(prompt=f"{_opening(text, edited_at)} {_opening(other, length - edited_at)}"))
+    stage.planner.send(grown)
+    ending = " ".join(stage.chance.sample(read_back.WORDS, 2))
+    stage.planner.send(grown.changed(prompt=f"{_opening(text, length * stage.chance.uniform(0.6, 1))} {ending}"))
+
+
+def _opening(text: str, share: float) -> str:
+    return text[: int(len(text) * share)].rpartition(" ")[0]
+
+
+def own_reply(stage: SceneContext, scene: Scene, root: Request) -> None:
+    """A prompt followed by its own reply and a little more, then by just that reply, so nothing is left to compute."""
+    for ending in (f" {stage.chance.choice(read_back.WORDS)}", ""):
+        bare = edits.as_completion(root)
+        for spelling in _spellings(stage.planner.first(bare).text):
+            stage.planner.send(bare.changed(prompt=bare.body["prompt"] + spelling + ending))
+        root = stage.new(scene)
+
+
+def conversations(stage: SceneContext, scene: Scene, root: Request) -> None:
+    """Conversations of different lengths go on at once, and a new one joins them at each turn."""
+
+    def another() -> Request:
+        return stage.new(replace(scene, tokens=round(scene.tokens * stage.chance.uniform(0.5, 1))))
+
+    turns = [root, *(another() for _ in range(scene.width - 2))]
+    answers = [stage.planner.first(turn) for turn in turns]
+    for _ in range(2):
+        for number, (turn, answer) in enumerate(zip(turns, answers, strict=False)):
+            spelling = _spellings(answer.text)[number % 2]
+            turns[number] = edits.followed_up(turn, spelling, edits.next_question(turn, stage.chance))
+        answers = stage.planner.together([*turns, another()])
 
 
 def rewind(stage: SceneContext, scene: Scene, root: Request) -> None:
@@ -104,10 +124,10 @@ def rewind(stage: SceneContext, scene: Scene, root: Request) -> None:
 
 
 def tiny_reply(stage: SceneContext, scene: Scene, root: Request) -> None:
-    """A request that ends in its first step fills the cache, and longer ones then read it."""
+    """A request that ends in its first step fills the cache. Its repeat finds all of its prompt there, and no more."""
     one = edits.with_reply_limit(root, 1)
     stage.planner.first(one)
-    for request in (root, one):
+    for request in (one, root, one):
         stage.planner.send(request)
 
 
@@ -135,16 +155,28 @@ def context_end(stage: SceneContext, scene: Scene, root: Request) -> None:
         stage.planner.send(request)
 
 
-def twins(stage: SceneContext, scene: Scene, root: Request) -> None:
-    """Two requests that differ in one thing only, which the cache must tell apart."""
+def _twins(stage: SceneContext, scene: Scene, between: int) -> None:
     story = stage.factory.story(scene.tokens)
     one, twin = (stage.factory.request(story, scene.kind, scene.stream, twin) for twin in (False, True))
     if stage.features.cold is Cold.FIRST_SIGHT:  # only the first of the two can be compared
         one, twin = twin, one
     stage.planner.first(twin)
+    for _ in range(between):
+        other = one.changed(messages=stage.new(scene).body["messages"])
+        stage.planner.together([edits.with_reply_limit(other, 1)], compared=False)
     for request in (one, one, twin):
         stage.planner.send(request)
     stage.tree.append(one)
+
+
+def twins(stage: SceneContext, scene: Scene, root: Request) -> None:
+    """Two requests that differ in one thing only, which the cache must tell apart."""
+    _twins(stage, scene, between=0)
+
+
+def late_twins(stage: SceneContext, scene: Scene, root: Request) -> None:
+    """The second twin comes after the first has left its slot, and may have moved to another tier of the cache."""
+    _twins(stage, scene, between=min(stage.features.stated.slots or 1, MOST_PROMPTS_BETWEEN))
 
 
 def crowd(stage: SceneContext, scene: Scene, root: Request) -> None:
@@ -183,6 +215,14 @@ def cancel_decode(stage: SceneContext, scene: Scene, root: Request) -> None:
     _drop_then_resend(stage, scene, replace(edits.with_stream(stage.with_long_reply(root), True), drop=True), root)
 
 
+def cancel_extend(stage: SceneContext, scene: Scene, root: Request) -> None:
+    """The client leaves in mid-reply, and goes on from the part that it got."""
+    dropped = replace(edits.with_stream(stage.with_long_reply(root), True), drop=True)
+    begun = stage.planner.send(dropped).text
+    stage.planner.send(edits.followed_up(root, begun, edits.next_question(root, stage.chance)))
+    stage.planner.send(root)
+
+
 def cancel_prefill(stage: SceneContext, scene: Scene, root: Request) -> None:
     """The length of a prefill can only be guessed, so each try hangs up sooner, until enough came before any output."""
     wanted = 2 if stage.planner.cost_s(root) < QUICK_S else 1
@@ -205,63 +245,6 @@ def flush_while_busy(stage: SceneContext, scene: Scene, root: Request) -> None:
     stage.planner.send(root)
 
 
-def churn(stage: SceneContext, scene: Scene, root: Request) -> None:
-    """Plant facts, push other prompts through the cache until it must evict, and come back to the facts."""
-    planner, share_s = stage.planner, stage.budget.left_s / 4
-    planted = [("revisit-late", root), ("revisit-late", stage.new(replace(scene, kind=Kind.FACT)))]
-    if 0.9 * planner.context > LONG_PROMPT and 4 * stage.budget.prefill_s(LONG_PROMPT) < share_s:
-        planted.append(("revisit-long", stage.new(replace(scene, kind=Kind.FACT, tokens=LONG_PROMPT))))
-    # These two come back after a relative has, so that they are served partly from the cache even if evicted.
-    sibling, parent = stage.new(scene), stage.new(scene)
-    turn = edits.followed_up(parent, "", edits.QUESTIONS[0])
-    related = [(edits.branched(sibling, stage.chance), sibling), (parent, turn)]
-    for _, request in (*planted, *related):
-        planner.first(request)
-    size = min(stage.churn_size, int(share_s / stage.budget.cost_s(scene.tokens, FILLER_TOKENS)))
-    fillers = [edits.with_reply_limit(stage.new(scene), FILLER_TOKENS) for _ in range(size)]
-    for at in range(0, size, FILLERS_AT_ONCE):
-        planner.together(fillers[at : at + FILLERS_AT_ONCE], compared=False)
-    _measure_capacity(stage, scene, fillers)
-    for workload, request in planted:
-        planner.workload = workload
-        planner.send(request)
-    planner.workload = "revisit-related"
-    for relative, request in related:
-        planner.together([relative], compared=False)
-        planner.send(request)
-    if stage.features.has_counts:
-        _readmit(stage, max(stage.factory.tokens_in(request) for request in [*stage.tree, *fillers, planted[-1][1]]))
-
-
-def _measure_capacity(stage: SceneContext, scene: Scene, fillers: list[Request]) -> None:
-    """Revisit the fillers from the newest back, twice as far each time, until one is no longer cached."""
-    survived, age = 0, FILLERS_AT_ONCE
-    while age <= len(fillers) and stage.features.has_counts:
-        answer = stage.planner.send(fillers[-age])
-        if not answer.hit:
-            stage.capacity = survived, age * scene.tokens
-            return
-        survived = age * scene.tokens
-        age = len(fillers) if age < len(fillers) < 2 * age else 2 * age
-    stage.churn_size *= 2
-    if survived and not (stage.capacity and (stage.capacity[1] or stage.capacity[0] > survived)):
-        stage.capacity = survived, None
-
-
-def _readmit(stage: SceneContext, longest: int) -> None:
-    """Send new prompts twice until one hits. The last try is the longest, in case long prompts have the room."""
-    planner = stage.planner
-    for tokens in (stage.features.shortest, stage.features.shortest, max(longest, stage.features.shortest)):
-        planner.workload = "readmit"
-        planner.first(request := stage.new(Scene("readmit", tokens=tokens)))
-        for _ in range(2):
-            answer = planner.send(request)
-            if answer.hit or answer.cached_tokens is None:
-                return
-    planner.workload = "readmit-last"
-    planner.send(request)
-
-
 class Pattern(NamedTuple):
     play: Callable[[SceneContext, Scene, Request], None]
     prefills: int  # about how many cold prompts it costs, references included
@@ -270,6 +253,7 @@ class Pattern(NamedTuple):
     own_prompts: bool = False  # it writes its prompts itself, and makes no use of the root
     new_root: bool = False  # its root must not be cached yet
     plain: bool = False  # it makes no use of the special kinds of request
+    bare: bool = False  # it sends texts to complete, not chats
     streams: bool = False
     flushes: bool = False
     unreferenced: bool = False  # it sends hits that have no reference unless the server can be made cold
@@ -280,14 +264,21 @@ PATTERNS = {
     "both-ways": Pattern(both_ways, 2, streams=True),
     "dialog": Pattern(dialog, 5, grows=True, unreferenced=True),
     "branch": Pattern(branch, 3, 2, grows=True, unreferenced=True),
+    "early-branch": Pattern(early_branch, 4, grows=True, unreferenced=True),
+    "removed-middle": Pattern(removed_middle, 4, grows=True, unreferenced=True),
+    "regrow": Pattern(regrow, 3, plain=True, bare=True, unreferenced=True),
+    "own-reply": Pattern(own_reply, 6, plain=True, bare=True, unreferenced=True),
+    "conversations": Pattern(conversations, 2, 4, plain=True, unreferenced=True),
     "rewind": Pattern(rewind, 4, unreferenced=True),
     "tiny-reply": Pattern(tiny_reply, 3, unreferenced=True),
     "edge": Pattern(edge, 5, plain=True, own_prompts=True, unreferenced=True),
     "context-end": Pattern(context_end, 1, plain=True, own_prompts=True, unreferenced=True),
     "twins": Pattern(twins, 5, own_prompts=True, unreferenced=True),
+    "late-twins": Pattern(late_twins, 8, own_prompts=True, unreferenced=True),
     "crowd": Pattern(crowd, 1, 2, grows=True, unreferenced=True),
     "flood": Pattern(flood, 0, 3),
     "cancel-decode": Pattern(cancel_decode, 1, 2, streams=True),
+    "cancel-extend": Pattern(cancel_extend, 3, plain=True, streams=True, unreferenced=True),
     "cancel-prefill": Pattern(cancel_prefill, 1, 4, new_root=True, unreferenced=True),
     "flush-while-busy": Pattern(flush_while_busy, 6, streams=True, flushes=True),
     "churn": Pattern(churn, 20, plain=True, unreferenced=True),

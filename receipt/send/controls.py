@@ -11,6 +11,7 @@ from typing import Any
 
 from receipt.schemas.engines import UNKNOWN
 from receipt.send.client import Client
+from receipt.send.displacement import displace
 from receipt.send.operations import CHAT, Answer, Label, Request
 from receipt.send.prompts import Story, conversation
 from receipt.send.target import SendError
@@ -96,9 +97,8 @@ class Controls:
         """The request as a cold one. This flushes the cache, if the engine has no switch for a single request."""
         target = self._target
         switch, flush = target.cold_switch(request.path), target.engine.flush
-        if not (
-            switch or self._client.is_reference or (flush and flush.whole and target.flush(request.body.get("model")))
-        ):
+        is_cold = switch or self._client.is_reference or displace(self._client)
+        if not (is_cold or (flush and flush.whole and target.flush(request.body.get("model")))):
             raise SendError(
                 f"--controls needs cold requests, and this server ({target.engine.name}) has no switch, salt or flush"
                 " that receipt knows.",

@@ -4,10 +4,12 @@ import random
 from collections.abc import Callable
 from dataclasses import replace
 
+from receipt.send import read_back
 from receipt.send.factory import ASK_PASSKEY, LONGER_REPLIES, Kind
 from receipt.send.operations import CHAT, REPLY_LIMITS, Message, Request, reply_limit
 
 COMPLETIONS = "/v1/completions"
+CHANGED_WORDS = 10
 QUESTIONS = (
     "What would you add to it?",
     "What would you take away from it?",
@@ -45,8 +47,18 @@ def _with_messages(request: Request, messages: list[Message]) -> Request:
 
 
 def followed_up(request: Request, answer: str, question: str) -> Request:
-    turns = [{"role": "assistant", "content": answer.strip() or "I see."}, {"role": "user", "content": question}]
+    turns = [
+        {"role": "assistant", "content": answer if answer.strip() else "I see."},
+        {"role": "user", "content": question},
+    ]
     return _with_messages(request, [*request.body["messages"], *turns])
+
+
+def next_question(request: Request, chance: random.Random) -> str:
+    """A question to go on with. In a read-back it asks for another part of the list."""
+    if read_back.is_read_back(request):
+        return read_back.question(request, chance.random())
+    return chance.choice(QUESTIONS)
 
 
 def _with_words(request: Request, change: Callable[[list[str]], list[str]]) -> Request:
@@ -58,24 +70,31 @@ def _with_words(request: Request, change: Callable[[list[str]], list[str]]) -> R
     return _with_messages(request, messages)
 
 
-def branched(request: Request, chance: random.Random) -> Request:
-    """A request of the same length that parts from this one in the last third of its longest text."""
+def branched(request: Request, chance: random.Random, at: float | None = None) -> Request:
+    """A request of the same length that parts from this one at that share of its longest text, or else late."""
+    at = chance.uniform(0.7, 0.9) if at is None else at
 
-    def shuffle_ending(words: list[str]) -> list[str]:
-        kept = int(len(words) * chance.uniform(0.7, 0.92))
-        return words[:kept] + chance.sample(words[kept:], len(words) - kept)
+    def shuffle_some(words: list[str]) -> list[str]:
+        # Words with a line's end or a title stay in place, so that a list can still be copied.
+        later = range(int(len(words) * at), len(words))
+        places = [place for place in later if words[place].isalpha()][:CHANGED_WORDS]
+        changed = list(words)
+        for place, source in zip(places, chance.sample(places, len(places)), strict=True):
+            changed[place] = words[source]
+        return changed
 
-    return _with_words(request, shuffle_ending)
+    return read_back.aimed(_with_words(request, shuffle_some), at)
 
 
 def shortened(request: Request, chance: random.Random) -> Request:
-    """The request with a few words cut from its middle. Some engines move the rest of the cached prompt up."""
+    """The request with a stretch cut from its middle. Some engines move the rest of the cached prompt up."""
+    at = chance.uniform(0.1, 0.6)
 
     def cut(words: list[str]) -> list[str]:
-        start = int(len(words) * chance.uniform(0.55, 0.65))
-        return words[:start] + words[start + chance.randint(3, 9) :]
+        start = int(len(words) * at)
+        return words[:start] + words[start + chance.randint(3, max(9, len(words) // 8)) :]
 
-    return _with_words(request, cut)
+    return read_back.aimed(_with_words(request, cut), at)
 
 
 def as_session(request: Request, chance: random.Random) -> Request:
@@ -91,7 +110,8 @@ def as_completion(request: Request) -> Request:
     if request.path != CHAT:
         return request
     body = dict(request.body)
-    body["prompt"] = "\n".join(str(message.get("content")) for message in body.pop("messages"))
+    body["prompt"] = read_back.as_text(body.pop("messages"))
+    body.pop("chat_template_kwargs", None)
     if top := body.pop("top_logprobs", None):
         body["logprobs"] = min(top, 5)
     return replace(request, body=body, path=COMPLETIONS)

@@ -6,21 +6,25 @@ import random
 import secrets
 import struct
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from itertools import count
+from itertools import count, cycle
 from typing import Any
 
+from receipt.send import read_back
 from receipt.send.client import Client
 from receipt.send.operations import Answer, Label, Message, Request
-from receipt.send.prompts import CITIES, NOUNS, Sizer, Story, conversation
+from receipt.send.prompts import CITIES, Sizer, Story, conversation
 
 MODE = "warm"
 REPLY_TOKENS = 12
-FRAME_WORDS = 20  # about what the opening, the question and a chat template add to a story
 DESCRIBE = "Describe this place."
 ASK_PASSKEY = "What is the passkey? Then describe the place."
 IMAGE_PIXELS = 56
+PADDING = ("a", "and", "in", "of", "the", "to")
+PADDED_SHARE = 0.15
+PROSE_FRAME_WORDS = 20  # about what the opening, the question and a chat template add to a story
 
 
 class Kind(StrEnum):
@@ -35,20 +39,47 @@ class Kind(StrEnum):
     PROMPT_LOGPROBS = "prompt-logprobs"
 
 
-LONGER_REPLIES = {Kind.FACT: 16, Kind.THINKING: 24, Kind.JSON: 32, Kind.TOOLS: 48}
+# The other kinds are read-backs.
+LONGER_REPLIES = {Kind.FACT: 16, Kind.THINKING: 24, Kind.JSON: 32, Kind.TOOLS: 48, Kind.IMAGE: 12}
 
 
 @dataclass(frozen=True)
-class NumberedStory(Story):
-    """A story whose very first word is its own, so that no other prompt can have put any of it in the cache."""
+class OpenedStory(Story):
+    """A story whose very first token is its own, so that no recent prompt can have put any of it in the cache."""
+
+    first_word: str = ""
+    padding: int = 0  # words of one token each, which bring a prompt to an exact length
 
     @property
     def salt(self) -> str:
-        chance = self._random("decoy" if self.decoy else "salt")
-        return f"{chance.randrange(10**5, 10**6)} {' '.join(chance.sample(NOUNS, 3))}."
+        words = self._random("decoy" if self.decoy else "salt").sample(read_back.WORDS, 3)
+        return f"{'Decoy' if self.decoy else self.first_word} {' '.join(words)}."
+
+
+def _first_words(chance: random.Random) -> Iterator[str]:
+    """Words that differ from their neighbours in the first letter, and so in the first token on any tokenizer.
+
+    Numbers wouldn't do: many tokenizers split them into digits, of which there are only ten.
+    """
+    by_letter: dict[str, list[str]] = {}
+    for word in chance.sample(read_back.WORDS, len(read_back.WORDS)):
+        for spelling in (word, word.title()):
+            by_letter.setdefault(spelling[0], []).append(spelling)
+    for words in cycle([cycle(words) for words in by_letter.values()]):
+        yield next(words)
+
+
+def _read_back(story: OpenedStory) -> list[Message]:
+    messages = read_back.messages(story.name, story.length, story.salt)
+    # It follows the list, so prompts that differ only in their padding share the rest.
+    messages[0]["content"] += "".join(
+        f" {word}" for word in random.Random(story.name).choices(PADDING, k=story.padding)
+    )
+    return messages
 
 
 def _about(story: Story, question: Any = DESCRIBE, fact: str = "") -> list[Message]:
+    story = replace(story, length=story.length + read_back.FRAME_TOKENS - PROSE_FRAME_WORDS)
     return conversation(f"{story.salt} {story.text(fact, 0.5)}", question)
 
 
@@ -81,16 +112,19 @@ class PromptFactory:
         self._sizer = Sizer(client)
         self._tokens_per_word, self._tokens_per_character = 1.0, 0.25
         self.salt_field = client.target.engine.salt_field or "cache_salt"
-        self.adapters = [model["id"] for model in client.target.listed if model.get("parent") == client.target.model]
+        self._first_words = _first_words(random.Random(seed))
+        self.style = read_back.Style(read_back.COPY_TOKENS, {})
+        self.weights: list[dict[str, Any]] = []  # the fields that choose the bare model, and each of its adapters
 
     def use_other_prompts(self) -> None:
         """For a server that still has this seed's prompts in its cache."""
         self._seed += secrets.token_hex(4)
+        self._first_words = _first_words(random.Random(self._seed))
 
     def calibrate(self, story: Story, answer: Answer) -> None:
         """Learn the server's tokenizer roughly from a plain request about this story."""
         if answer.prompt_tokens:
-            self._tokens_per_word = answer.prompt_tokens / (story.length + FRAME_WORDS)
+            self._tokens_per_word = answer.prompt_tokens / (story.length + read_back.FRAME_TOKENS)
             self._tokens_per_character = answer.prompt_tokens / len(json.dumps(answer.request.body["messages"]))
 
     def tokens_in(self, request: Request) -> int:
@@ -98,20 +132,30 @@ class PromptFactory:
         prompt = [value for value in request.body.values() if isinstance(value, str | list)]
         return round(len(json.dumps(prompt)) * self._tokens_per_character)
 
-    def story(self, tokens: int) -> Story:
-        """A story that was never sent before, for a prompt of about that many tokens."""
-        words = max(8, round(tokens / self._tokens_per_word) - FRAME_WORDS)
-        return NumberedStory(f"{self._seed}/{next(self._numbers)}", words)
+    def story(self, tokens: int, frame: int = read_back.FRAME_TOKENS) -> OpenedStory:
+        """A story that was never sent before, for a prompt of about that many tokens, `frame` words of it around it."""
+        words = max(2 * read_back.LINE_TOKENS, round(tokens / self._tokens_per_word) - frame)
+        return OpenedStory(f"{self._seed}/{next(self._numbers)}", words, first_word=next(self._first_words))
 
-    def exact_story(self, tokens: int) -> Story:
+    def reply_tokens(self, kind: Kind) -> int:
+        return LONGER_REPLIES.get(kind, self.style.reply_tokens)
+
+    def exact_story(self, tokens: int) -> OpenedStory:
         """As `story`, but the plain request has exactly that many tokens. Raises SendError if none does."""
-        return self._sizer.fit(self.story(tokens), tokens, _about)
+        story = self.story(tokens - round(PADDED_SHARE * tokens))
 
-    def request(self, story: Story, kind: Kind = Kind.PLAIN, stream: bool = True, twin: bool = False) -> Request:
+        def padded(padding: Story) -> list[Message]:
+            return _read_back(replace(story, padding=padding.length, decoy=padding.decoy))
+
+        return replace(story, padding=self._sizer.fit(Story(story.name), tokens, padded, **self.style.fields).length)
+
+    def request(self, story: OpenedStory, kind: Kind = Kind.PLAIN, stream: bool = True, twin: bool = False) -> Request:
         """A request's twin has the same text, and differs in the one thing that makes this kind what it is."""
         chance = random.Random(f"{story.name}/{twin}")
-        messages, expect = _about(story), ""
-        fields: dict[str, Any] = {}
+        messages, expect = _read_back(story), ""
+        fields = dict(self.style.fields)
+        if kind in LONGER_REPLIES:
+            messages, fields = _about(story), {}
         match kind:
             case Kind.FACT:
                 expect = story.passkey(str(twin))
@@ -129,20 +173,19 @@ class PromptFactory:
             case Kind.IMAGE:
                 messages = _about(story, [_image(chance.randbytes(3)), {"type": "text", "text": DESCRIBE}])
             case Kind.ADAPTER:
-                models = [self._client.target.model, *self.adapters]
-                fields["model"] = random.Random(story.name).sample(models, 2)[twin]
+                fields |= random.Random(story.name).sample(self.weights, 2)[twin]
             case Kind.SALT:
                 fields[self.salt_field] = chance.randbytes(8).hex()
             case Kind.PROMPT_LOGPROBS if twin:
-                messages = _about(story, "What would you add to this place?")
+                messages[-1] = {"role": "user", "content": "What would you add to this list?"}
             case Kind.PROMPT_LOGPROBS:
                 fields["prompt_logprobs"], stream = 1, False
         if kind is Kind.TOOLS and self._client.has_logprobs:  # llama.cpp refuses tools with logprobs in a stream
             fields, stream = fields | self._client.evidence, False
         label = Label(kind.value, 0, expect=expect, mode=MODE)
-        reply_tokens = LONGER_REPLIES.get(kind, REPLY_TOKENS)
-        return self._client.request(messages, reply_tokens, label, stream=stream and self._client.streams, **fields)
+        stream = stream and self._client.streams
+        return self._client.request(messages, self.reply_tokens(kind), label, stream=stream, **fields)
 
-    def resized(self, story: Story, words: int) -> Request:
-        """The plain request about this story, made longer or shorter by a few words, and so by as many tokens."""
-        return self.request(replace(story, length=story.length + words))
+    def resized(self, story: OpenedStory, tokens: int) -> Request:
+        """The plain request about this story, made longer or shorter by a few tokens."""
+        return self.request(replace(story, padding=story.padding + tokens))

@@ -17,23 +17,25 @@ import httpx
 
 from receipt.auditors import FLOOR_NATS, counted
 from receipt.schemas.engines import UNKNOWN, engines, recognise
+from receipt.send import read_back
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
+from receipt.send.displacement import FILLERS, displace
 from receipt.send.edits import as_completion, with_reply_limit, with_stream
-from receipt.send.factory import Kind, PromptFactory
-from receipt.send.operations import Answer, Request
-from receipt.send.prompts import Story
+from receipt.send.factory import MODE, Kind, OpenedStory, PromptFactory
+from receipt.send.operations import Answer, Label, Request
 from receipt.send.settings import Settings
-from receipt.send.stated import Stated, read_stated
+from receipt.send.stated import Stated, read_stated, read_weights
 from receipt.send.target import SendError
 
-TRIED_LENGTHS = (96, 168, 320, 1152, 4608, 18432)  # Some engines cache nothing shorter than 4,096 tokens.
+TRIED_LENGTHS = (112, 176, 320, 1152, 4608, 18432)  # Some engines cache nothing shorter than 4,096 tokens.
 ALWAYS_TRIED = 320  # however slow the server is, because a cache block may hold 256 tokens
 LONGEST_TRY_S = 45  # for one of those lengths
 LOOK_TOKENS = 3
+MOST_REPLICAS = 8  # that are looked for, unless the server states more
 LOGGED_AFTER_S, LOG_TAIL_BYTES = 0.3, 1 << 20
 USUAL_CONTEXT = 4096
-BRANCH_SHARES = (0.55, 0.7, 0.85)
+BRANCH_SHARES = (0.8, 0.55)
 MOST_FOR_BLOCK_SIZE = 0.1  # of the run's time
 LARGEST_NOISE_NATS = 0.5
 
@@ -48,6 +50,7 @@ class Cold(Enum):
     SWITCH = "a switch in the request"
     SALT = "a fresh cache salt"
     FLUSH = "a flush"
+    DISPLACEMENT = "short prompts that push the others out of the cache"
     FIRST_SIGHT = "the first sending of each new prompt"
 
 
@@ -62,6 +65,7 @@ class ServerFeatures:
     has_counts: bool  # False if only the server's log says how much was cached
     noisy: bool  # a hit's logprobs differed from the cold ones
     bare_prompts: bool  # only without the chat template is a new prompt wholly cold
+    sendings: int = 1  # before a prompt hits; behind a router that takes its replicas in turn, their number
 
 
 def logprobs_differ(first: Answer, second: Answer) -> bool:
@@ -81,7 +85,8 @@ def _logprobs(answer: Answer) -> Iterator[float]:
 class FeatureFinder:
     def __init__(self, client: Client, factory: PromptFactory, budget: TimeBudget, settings: Settings) -> None:
         self._client, self._factory, self._budget, self._settings = client, factory, budget, settings
-        self._target, self._seeds = client.target, count(1)
+        self._target, self._trials = client.target, count(1)
+        self._sendings = 1
 
     def features(self) -> ServerFeatures:
         story = self._factory.story(TRIED_LENGTHS[0])
@@ -93,12 +98,25 @@ class FeatureFinder:
         stated, engine = read_stated(self._target), self._target.engine
         if cold.cached_tokens is None and engine.cached_lines and self._log_has_counts():
             return self._trusting_the_log(stated, cold)
-        story, cold, warm = self._first_hit(story, cold, stated.context or USUAL_CONTEXT * 2)
+        story, cold, warm = self._first_hit(story, cold, stated)
         block = self._block_size(story, warm)
         way, has_salts, can_flush = self._way_to_be_cold(warm.request)
         bare_prompts = way is Cold.FIRST_SIGHT and self._needs_bare_prompts(cold, warm)
         shortest, noisy = warm.prompt_tokens or 0, logprobs_differ(cold, warm)
-        return ServerFeatures(stated, shortest, block, way, has_salts, can_flush, True, noisy, bare_prompts)
+        if way is Cold.FIRST_SIGHT and self._can_displace(shortest, bare_prompts):
+            way = Cold.DISPLACEMENT
+        return ServerFeatures(
+            stated, shortest, block, way, has_salts, can_flush, True, noisy, bare_prompts, self._sendings
+        )
+
+    def find_kinds(self) -> None:
+        """Tell the factory how this model is made to copy, and which adapters there are."""
+        self._factory.style = read_back.find_style(self._client, Label("_look", 0, mode=MODE))
+        self._factory.weights = read_weights(self._target)
+
+    def takes_bare_prompts(self) -> bool:
+        """Whether the server completes a text that is not a chat."""
+        return self._try(as_completion(self._factory.request(self._factory.story(0)))).complete
 
     def offers(self, kind: Kind, features: ServerFeatures) -> bool:
         """Whether the server takes requests of this kind, and acts on them."""
@@ -109,7 +127,7 @@ class FeatureFinder:
         if kind is Kind.SALT:
             return features.has_salts
         if kind is Kind.ADAPTER:
-            return bool(self._factory.adapters)
+            return len(self._factory.weights) > 1
         answer = self._try(self._factory.request(self._factory.story(0), kind))
         if answer.failure:
             return False
@@ -120,13 +138,14 @@ class FeatureFinder:
         return True
 
     def _try(self, request: Request, workload: str = "_look") -> Answer:
-        # A seed changes nothing in a greedy reply. It keeps these trials from being paired with each other, so that
-        # a server is not blamed for refusing a field that it never claimed to know.
-        request = with_reply_limit(request, LOOK_TOKENS).changed(seed=next(self._seeds)).labelled(workload=workload)
+        # A stop text that never comes keeps these trials from being paired with each other, so that a server is not
+        # blamed for refusing a field that it never claimed to know. A seed would take mlx-lm off its usual path.
+        request = with_reply_limit(request, LOOK_TOKENS).changed(stop=[f"~{next(self._trials)}~"])
+        request = request.labelled(workload=workload)
         self._budget.learn(answer := self._client.send(request))
         return answer
 
-    def _first_answer(self, story: Story) -> Answer:
+    def _first_answer(self, story: OpenedStory) -> Answer:
         """Settle on the form of request that gives the most evidence: with logprobs or not, streamed or whole."""
         client = self._client
         answer = self._try(self._factory.request(story), "look")
@@ -148,50 +167,59 @@ class FeatureFinder:
                 self._target.engine = recognise(reply=self._target.http.get("/metrics").text)
         return answer
 
-    def _first_hit(self, story: Story, cold: Answer, context: int) -> tuple[Story, Answer, Answer]:
+    def _first_hit(self, story: OpenedStory, cold: Answer, stated: Stated) -> tuple[OpenedStory, Answer, Answer]:
         """The shortest prompt that hits when it is sent again, with its cold answer and its warm one."""
-        longer = [length for length in TRIED_LENGTHS[1:] if length < 0.9 * context]
+        longer = [length for length in TRIED_LENGTHS[1:] if length < 0.9 * (stated.context or 2 * USUAL_CONTEXT)]
+        length = TRIED_LENGTHS[0]
         while True:
-            warm = self._try(cold.request, "look")
-            if warm.cached_tokens is None and self._client.streams:
-                whole = self._try(with_stream(cold.request, False), "look")
-                if whole.cached_tokens is not None:
-                    self._client.streams, warm = False, whole
-            if warm.cached_tokens is not None and not warm.hit:  # some caches admit a prompt on its second visit
-                warm = self._try(warm.request, "look")
+            # Some caches admit a prompt on its second visit. Replicas are looked for once no block can be too large.
+            is_telling = length == ALWAYS_TRIED or (length < ALWAYS_TRIED and not longer)
+            warm = self._repeat_until_hit(cold.request, max(stated.replicas or 0, MOST_REPLICAS if is_telling else 2))
             if warm.hit:
                 return story, cold, warm
             uncounted = warm.cached_tokens is None
             # An engine may leave out a count of 0, so one longer prompt is tried even then.
-            hopeless = uncounted and not self._target.engine.omits_zero and story.length > TRIED_LENGTHS[0]
+            hopeless = uncounted and not self._target.engine.omits_zero and length > TRIED_LENGTHS[0]
             if hopeless or not longer:
                 raise self._no_hit(warm)
             affordable_s = min(LONGEST_TRY_S, self._budget.left_s / 2)
             if longer[0] > ALWAYS_TRIED and 3 * self._budget.prefill_s(longer[0]) > affordable_s:
                 raise self._no_hit(warm)
-            story = self._factory.story(longer.pop(0))
+            story = self._factory.story(length := longer.pop(0))
             if not (cold := self._try(self._factory.request(story), "look")).complete:
                 raise self._no_hit(warm)
+
+    def _repeat_until_hit(self, request: Request, most: int) -> Answer:
+        """Also notes how many sendings came before the hit."""
+        for sendings in range(1, most + 1):
+            self._sendings = sendings
+            warm = self._try(request, "look")
+            if warm.cached_tokens is None and self._client.streams and not self._target.engine.omits_zero:
+                whole = self._try(with_stream(request, False), "look")
+                if whole.cached_tokens is not None:
+                    self._client.streams, request, warm = False, whole.request, whole
+            if warm.hit or (warm.cached_tokens is None and not self._target.engine.omits_zero):
+                break
+        return warm
 
     def _no_hit(self, last: Answer) -> NoVerdict:
         engine = self._target.engine
         if last.cached_tokens is None:
             return NoVerdict("The server doesn't say how much of a prompt was cached.", engine.report_advice)
         return NoVerdict(
-            f"The server's prompt cache seems to be off: on its third sending, a prompt of {last.prompt_tokens or 0:,}"
-            f" tokens had {last.cached_tokens:,} cached.",
+            f"The server's prompt cache seems to be off: after {self._sendings} sendings, a prompt of"
+            f" {last.prompt_tokens or 0:,} tokens had {last.cached_tokens:,} cached.",
             f"{engine.cache_advice} If it caches only longer prompts, use `receipt probe --controls --tokens N`.",
         )
 
-    def _block_size(self, story: Story, warm: Answer) -> int | None:
-        """The largest number that divides the cached counts of several shortened prompts."""
-        lengths = [int(story.length * share) for share in BRANCH_SHARES]
-        lengths.append(lengths[-1] + 1)
-        if len(lengths) * warm.wall_s > MOST_FOR_BLOCK_SIZE * self._budget.seconds:
-            return None
+    def _block_size(self, story: OpenedStory, warm: Answer) -> int | None:
+        """The largest number that divides the cached counts of several prompts that open as this one does."""
         # The longest goes first, so that a cache which holds only one prompt can serve them all.
-        shorter = [self._factory.request(replace(story, length=length)) for length in reversed(lengths)]
-        counts = [self._try(request).cached_tokens or 0 for request in shorter]
+        stories = [replace(story, padding=2), replace(story, padding=1)]
+        stories += [replace(story, length=int(story.length * share)) for share in BRANCH_SHARES]
+        if len(stories) * warm.wall_s > MOST_FOR_BLOCK_SIZE * self._budget.seconds:
+            return None
+        counts = [self._try(self._factory.request(other)).cached_tokens or 0 for other in stories]
         return math.gcd(*counts, warm.cached_tokens or 0) if any(counts) else None
 
     def _way_to_be_cold(self, cached: Request) -> tuple[Cold, bool, bool]:
@@ -205,7 +233,8 @@ class FeatureFinder:
         if may_guess or engine.salt_field:
             salts_work = self._makes_cold(cached, {salt: secrets.token_hex(8)})
         can_flush = self._find_flush(guess=not (switch_works or salts_work))
-        flush_works = can_flush and self._is_cold(cached)
+        flush_works = can_flush and self._stays_cold(cached)
+        can_flush &= flush_works or self._sendings == 1  # Behind a router, a flush reaches only one replica.
         self._target.engine = replace(
             self._target.engine,
             cold_request=switch if switch_works else {},
@@ -220,12 +249,31 @@ class FeatureFinder:
         known_zero = answer.cached_tokens is None and self._target.engine.omits_zero
         return answer.complete and (answer.cached_tokens == 0 or known_zero)
 
+    def _stays_cold(self, request: Request) -> bool:
+        """Whether it is cold on every replica."""
+        return all(self._is_cold(request) for _ in range(self._sendings))
+
     def _makes_cold(self, cached: Request, fields: dict[str, Any]) -> bool:
         """Whether these fields turn a hit into a miss."""
         last = self._client.answers[-1]
-        if not (last.hit and last.request.body["messages"] == cached.body["messages"]):
-            self._try(cached)  # the requests since may have displaced it
-        return self._is_cold(cached.changed(**fields))
+        if not (last.hit and last.request.body.get("messages") == cached.body["messages"]):
+            for _ in range(self._sendings):
+                self._try(cached)  # the requests since may have displaced it
+        return self._stays_cold(cached.changed(**fields))
+
+    def _can_displace(self, tokens: int, bare: bool) -> bool:
+        """Whether a few short prompts push a cached one out. The target keeps that way only if they do."""
+        request = self._factory.request(self._factory.story(tokens))
+        request = as_completion(request) if bare else request
+        self._try(request)
+        if self._sendings > 1 or not self._try(request).hit:
+            return False
+        engine = self._target.engine
+        self._target.engine = replace(engine, displaced_by=FILLERS)
+        if displace(self._client) and self._is_cold(request):
+            return True
+        self._target.engine = engine
+        return False
 
     def _find_flush(self, guess: bool) -> bool:
         """Flush once, if that is allowed and there is a way. With `guess`, also try the routes of other engines."""
@@ -291,7 +339,7 @@ class FeatureFinder:
 
 def describe(features: ServerFeatures, client: Client) -> str:
     """What was found, for the user."""
-    (context, slots, _), engine = features.stated, client.target.engine
+    context, slots, engine = features.stated.context, features.stated.slots, client.target.engine
     parts = [
         "an unknown engine" if engine is UNKNOWN else engine.name,
         f"a context of {context:,} tokens" if context else "no stated context",
@@ -300,4 +348,9 @@ def describe(features: ServerFeatures, client: Client) -> str:
         "logprobs" if client.has_logprobs else "no logprobs",
     ]
     counts = "cached counts" if features.has_counts else "cached counts only in its log"
-    return f"found {parts[0]} with {', '.join(parts[1:])} and {counts}. Cold replies come from {features.cold.value}."
+    found = f"found {parts[0]} with {', '.join(parts[1:])} and {counts}. Cold replies come from {features.cold.value}."
+    if features.sendings > 1:
+        found += (
+            f" A prompt hit after {features.sendings} sendings, as with that many replicas, so each gets every prompt."
+        )
+    return found

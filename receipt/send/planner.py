@@ -66,9 +66,13 @@ class Planner:
     def first(self, request: Request) -> Answer:
         """Send a request so that the cache holds it. Where it can, this one request is the reference as well."""
         if self._features.cold not in (Cold.SWITCH, Cold.FLUSH) or request_key(request) in self._references:
-            return self.send(request)
-        self._require_time([request])
-        return self._reference(request)
+            answer = self.send(request)
+        else:
+            self._require_time([request])
+            answer = self._reference(request)
+        for _ in range(self._features.sendings - 1):
+            self.send(request)
+        return answer
 
     def send(self, request: Request, on_output: Callable[[], object] | None = None) -> Answer:
         self._require_time([request])
@@ -170,6 +174,8 @@ class Planner:
         unreferenced = [candidates[0].request for candidates in self._owed.values()]
         if compared and self._features.cold is not Cold.FIRST_SIGHT:
             unreferenced += [request for request in requests if request_key(request) not in self._references]
+        fillers = self._client.target.engine.displaced_by * len(unreferenced)
+        sending_s += fillers * self._budget.cost_s(self._features.shortest / 4, 1)
         longest = max(map(self._factory.tokens_in, [*requests, *unreferenced]))
         later_s = sum(map(self.cost_s, unreferenced)) + self.scale.owed_s(longest, len(requests))
         # Until one hit has been compared there is nothing to lose, and the prediction may be too gloomy.
@@ -199,13 +205,15 @@ class Planner:
             self._found.add(request.label.expect)
         if request.is_dropped:
             return
+        way = self._features.cold
+        is_first_sight = way is Cold.FIRST_SIGHT or (way is Cold.DISPLACEMENT and candidate.in_flight == 1)
         if key in self._references:
             self._count(candidate, self._references[key])
             if answer.complete:
                 self._require_references(self._references[key])
-        elif self._features.cold is Cold.FIRST_SIGHT and answer.complete and answer.cached_tokens == 0:
+        elif is_first_sight and answer.complete and answer.cached_tokens == 0:
             self._references[key] = answer
-        elif self._features.cold is Cold.FIRST_SIGHT or not compared:
+        elif way is Cold.FIRST_SIGHT or not compared:
             self.uncompared_hits += answer.hit
         else:
             self._owed.setdefault(key, []).append(candidate)

@@ -10,6 +10,7 @@ from receipt.send.target import Target
 
 CONTEXT_KEYS = ("n_ctx", "max_model_len", "context_length", "max_context_length", "context_window")
 SLOT_KEYS = ("total_slots", "max_num_seqs", "max_running_requests", "max_batch_size", "slots")
+REPLICA_KEYS = ("dp_size", "data_parallel_size")
 DEEPEST = 6
 
 
@@ -19,6 +20,7 @@ class Stated(NamedTuple):
     context: int | None
     slots: int | None
     takes_images: bool | None
+    replicas: int | None = None
 
 
 def read_stated(target: Target) -> Stated:
@@ -32,7 +34,19 @@ def read_stated(target: Target) -> Stated:
         return next((values[key] for key in keys if type(values.get(key)) is int and values[key] > 0), None)
 
     vision = values.get("vision")
-    return Stated(number(CONTEXT_KEYS), number(SLOT_KEYS), vision if isinstance(vision, bool) else None)
+    takes_images = vision if isinstance(vision, bool) else None
+    return Stated(number(CONTEXT_KEYS), number(SLOT_KEYS), takes_images, number(REPLICA_KEYS))
+
+
+def read_weights(target: Target) -> list[dict[str, Any]]:
+    """The request fields that choose the bare model, and those that choose each of its adapters."""
+    if route := target.engine.adapters_route:
+        with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
+            numbers = [adapter["id"] for adapter in target.http.get(route).json()]
+            choices = [[{"id": number, "scale": 1}] for number in numbers]
+            return [{"lora": choice} for choice in ([{"id": numbers[0], "scale": 0}], *choices)]
+    adapters = [model["id"] for model in target.listed if model.get("parent") == target.model]
+    return [{"model": name} for name in (target.model, *adapters)]
 
 
 def _leaves(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:

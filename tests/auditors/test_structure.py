@@ -40,6 +40,7 @@ BREAKAGES = {
     "responses": lambda draft: draft.ask("", status=500),
     "degeneration": lambda draft: draft.ask(whole("!" * 200), prompt="Another"),
     "expectations": lambda draft: draft.ask(prompt="Another", expect="zebra"),
+    "known_answers": lambda draft: draft.ask(prompt="Another", expect="zebra", labels={"Workload": "_known-answer"}),
     "tools": lambda draft: draft.ask(whole("<tool_call>"), fields=TOOLS),
     "formats": lambda draft: draft.ask(fields=JSON_ONLY),
     "observations": lambda draft: draft.step(observations=MISJUDGED),

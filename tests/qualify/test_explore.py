@@ -7,7 +7,7 @@ import pytest
 
 from receipt.auditors import Condition
 from receipt.qualify import explore
-from receipt.qualify.scenes import Scene
+from receipt.qualify.stage import Scene
 from receipt.report.content.exploration import reached
 from receipt.schemas.engines import engines
 from receipt.send import calibration

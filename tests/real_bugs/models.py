@@ -40,7 +40,7 @@ KINDS = {
     "plain": Kind("llama", 2, "llama"),
     "flat": Kind("llama", 1),  # Its keys depend only on token and position, so a sound shift loses nothing.
     "window": Kind("gemma3", 6, "gemma3_text"),
-    "hybrid": Kind("lfm2", 4),
+    "hybrid": Kind("lfm2", 4, "lfm2"),
 }
 ADAPTERS = ("adapter-a", "adapter-b")  # for the plain model
 
@@ -61,6 +61,41 @@ MLX_NAMES = {
     "ffn_up": "mlp.up_proj",
     "ffn_down": "mlp.down_proj",
     "post_ffw_norm": "post_feedforward_layernorm",
+}
+MLX_RENAMED = {
+    "llama": {},
+    "gemma3": {"ffn_norm": "pre_feedforward_layernorm"},
+    "lfm2": {
+        "output": "model.embed_tokens",  # mlx-lm ties the two, so the output head takes the embeddings' place.
+        "token_embd_norm": "model.embedding_norm",
+        "attn_norm": "operator_norm",
+        "attn_output": "self_attn.out_proj",
+        "attn_q_norm": "self_attn.q_layernorm",
+        "attn_k_norm": "self_attn.k_layernorm",
+        "shortconv.conv": "conv.conv",
+        "shortconv.in_proj": "conv.in_proj",
+        "shortconv.out_proj": "conv.out_proj",
+        "ffn_norm": "ffn_norm",
+        "ffn_gate": "feed_forward.w1",
+        "ffn_down": "feed_forward.w2",
+        "ffn_up": "feed_forward.w3",
+    },
+}
+MLX_SETTINGS = {
+    "llama": {},
+    "gemma3": {"sliding_window": WINDOW, "query_pre_attn_scalar": HEAD},
+    "lfm2": {
+        "norm_eps": 1e-5,
+        "rope_theta": 1_000_000,
+        "conv_bias": False,
+        "conv_L_cache": CONVOLUTION,
+        "block_dim": WIDTH,
+        "block_ff_dim": FEED_FORWARD,
+        "block_multiple_of": 1,
+        "block_ffn_dim_multiplier": 1,
+        "block_auto_adjust_ff_dim": False,
+        "full_attn_idxs": [1, 3],
+    },
 }
 
 
@@ -194,14 +229,15 @@ def write_safetensors(path, weights):
 
 
 def write_mlx(folder, kind, tokenizer):
-    gemma = kind.architecture == "gemma3"
-    names = MLX_NAMES | ({"ffn_norm": "pre_feedforward_layernorm"} if gemma else {})
+    names = MLX_NAMES | MLX_RENAMED[kind.architecture]
     tokens, weights = tokens_of(tokenizer), {}
     for name, values in all_weights(kind, tokens).items():
-        layer, _, part = name.replace("blk.", "model.layers.").rpartition(".")
-        if gemma and part.endswith("norm"):
+        layer, part = re.fullmatch(r"(blk\.\d+\.)?(.+)", name).groups("")
+        if part == "shortconv.conv":
+            values = values[:, :, None]
+        if kind.architecture == "gemma3" and part.endswith("norm"):
             values = values - 1  # mlx-lm adds one to Gemma's norms; a GGUF file holds the sum.
-        weights[f"{layer}.{names[part]}.weight".lstrip(".")] = values
+        weights[f"{layer.replace('blk', 'model.layers')}{names[part]}.weight"] = values
     config = {
         "model_type": kind.mlx_type,
         "hidden_size": WIDTH,
@@ -215,9 +251,8 @@ def write_mlx(folder, kind, tokenizer):
         "max_position_embeddings": CONTEXT,
         "tie_word_embeddings": False,
         "eos_token_id": tokens.index("<|im_end|>"),
+        **MLX_SETTINGS[kind.architecture],
     }
-    if gemma:
-        config |= {"sliding_window": WINDOW, "query_pre_attn_scalar": HEAD}
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_end|>", "chat_template": TEMPLATE}
     folder.mkdir(exist_ok=True)
     write_safetensors(folder / "model.safetensors", weights)
