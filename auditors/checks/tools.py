@@ -28,7 +28,7 @@ def check(case: Case) -> Iterator[Reason]:
         yield UNPARSED.found(f"{cause}: the engine didn't parse the call.", generations=blamed)
     if excused:
         cause = f"Tool markup came back as text in {named(excused)}, as it does in {sharer(case)}."
-        yield UNPARSED_ANYWAY.found(cause, generations=excused)
+        yield UNPARSED_ANYWAY.found(cause, "SGLang and vLLM parse calls only with --tool-call-parser.", excused)
 
 
 def markup(generation: Generation) -> str | None:

@@ -39,7 +39,7 @@ CORE = (
     Scene("crowd", width=12),
     Scene("cancel-decode", Kind.FACT),
     Scene("rewind"),
-    Scene("edge", tokens=256),
+    Scene("edge", tokens=512),
     *(Scene("twins", kind) for kind in Kind if kind is not Kind.PLAIN),
     Scene("cancel-prefill", tokens=2176),
     Scene("context-end"),
