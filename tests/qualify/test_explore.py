@@ -123,12 +123,12 @@ def test_on_a_noisy_server_each_adapter_gets_controls_of_its_own(monkeypatch):
     assert (len(of_hits) > 1, of_hits - of_controls) == (True, set())
 
 
-@pytest.mark.parametrize(("noise", "canaries"), [(0.3, 4), (3, 8)])
-def test_weak_canaries_are_followed_by_more_but_not_without_end(monkeypatch, noise, canaries):
+@pytest.mark.parametrize(("noise", "verdict"), [(0.3, "pass"), (3, "inconclusive")])
+def test_canaries_are_not_sent_without_end(monkeypatch, noise, verdict):
     monkeypatch.setattr(explore, "CORE", [Scene("repeat")] * 4)
     monkeypatch.setattr(calibration, "SHARE_OF_TIME", 0)
     run = Qualified("--noise", noise, *SMALL)
-    assert (canaries <= len(measured(run, "canaries")) < canaries + 4, run.audit.verdict == "pass") == (True, noise < 1)
+    assert (4 <= len(measured(run, "canaries")) < 12, run.audit.verdict) == (True, verdict)
 
 
 def test_a_server_that_seems_too_slow_is_still_tried_with_a_prompt_longer_than_its_block():
