@@ -12,7 +12,8 @@ import pytest
 
 import receipt
 from tests import support
-from tests.drafts import Draft, found
+from tests.drafts import Draft, found, rules
+from tests.send.failing import Failing, over_http
 from tests.servers import SIMULATOR, Scripted, posts_only, running, simulator, wait_until
 
 pytestmark = pytest.mark.slow
@@ -43,6 +44,15 @@ def test_a_server_that_never_answers_does_not_keep_it_past_its_time(tmp_path):
         done = support.receipt("qualify", "--url", server.url, "--minutes", "0.02", cwd=tmp_path, timeout=200)
         released.set()
     assert (done.returncode, (tmp_path / "bundle.zip").exists()) == (4, True), done.stderr
+
+
+def test_a_server_that_stops_generating_fails_even_if_the_time_ends_first(tmp_path):
+    released = threading.Event()
+    deadlocks = Failing(500, lambda bodies: len(bodies) > 3 and released.wait(300))
+    with over_http(deadlocks) as server:
+        done = support.receipt("qualify", "--url", server.url, "--minutes", "0.3", cwd=tmp_path)
+        released.set()
+    assert (done.returncode, "server-stuck" in rules(receipt.audit(tmp_path / "bundle"))) == (1, True), done.stdout
 
 
 def test_recorded_requests_reach_a_server_that_has_a_key(tmp_path):
