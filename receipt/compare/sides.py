@@ -10,11 +10,11 @@ from receipt.capture.suite.serving import DEFAULT_READY_PATH, Block
 from receipt.send.client import Client
 from receipt.send.in_memory import InMemoryRun
 from receipt.send.operations import Label
-from receipt.send.target import NO_TIMEOUT_S, Target
+from receipt.send.target import Target
 from receipt.send.variants import TOP_LOGPROBS
 
 BEFORE, AFTER = "before", "after"
-START_S = 1800.0
+START_S = 1800.0  # also the longest wait for a first reply, before which a server may load its model
 UNTIMED = "untimed"
 
 
@@ -36,7 +36,7 @@ class Side:
             self.start_s = time.monotonic() - began_s
             memory = InMemoryRun() if untimed else None
             key = os.environ.get(self.api_key_env)
-            target = Target(variables["RECEIPT_BASE_URL"], key, self.model, NO_TIMEOUT_S, memory)
+            target = Target(variables["RECEIPT_BASE_URL"], key, self.model, START_S, memory)
             client = Client(target, logprobs=True, top_logprobs=TOP_LOGPROBS)
             client.relabel = _untimed if untimed else _in_this_mode
             try:

@@ -21,13 +21,11 @@ class Rate:
         return self._seconds / self._units if self._units else 0.0
 
 
-class ServerSpeed:
-    def __init__(self) -> None:
+class TimeBudget:
+    def __init__(self, seconds: float) -> None:
+        self._start_s, self.seconds = time.monotonic(), seconds
+        self._start_cpu_s = time.process_time()
         self._warm_start, self._prefill, self._decode = Rate(), Rate(), Rate()
-
-    @property
-    def is_known(self) -> bool:
-        return bool(self._prefill.seconds or self._warm_start.seconds or self._decode.seconds)
 
     def learn(self, answer: Answer) -> None:
         """Take in a request that had the server to itself."""
@@ -54,13 +52,6 @@ class ServerSpeed:
     def cost_s(self, prompt_tokens: float, reply_tokens: float) -> float:
         """The time for one request if none of its prompt is cached."""
         return self.prefill_s(prompt_tokens) + self.decode_s(reply_tokens)
-
-
-class TimeBudget(ServerSpeed):
-    def __init__(self, seconds: float) -> None:
-        super().__init__()
-        self._start_s, self.seconds = time.monotonic(), seconds
-        self._start_cpu_s = time.process_time()
 
     @property
     def elapsed_s(self) -> float:

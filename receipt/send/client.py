@@ -93,6 +93,7 @@ class Client:
         if target.engine is UNKNOWN and target.may_list_downloads:
             self._greet({})
             target.model = target.engine.default_model or target.model
+            target.may_list_downloads = target.engine is not UNKNOWN  # so that no later client asks again
         # This is asked in a request of its own, because the refusal of a real one would count as the server's fault.
         offered = logprobs and target.engine is UNKNOWN and self._greet({"model": target.model, **LOGPROBS})
         self.evidence = dict(target.engine.evidence_request or (LOGPROBS if offered else {}))
@@ -196,7 +197,7 @@ class Client:
     def stop_once_heard(self) -> None:
         """Stop as soon as the server shows that it is only slow. If it is stuck, `lost` says so afterwards."""
         since_s = time.monotonic()
-        while self._sending and self._watchdog.speed.is_known and self._heard_s < since_s and not self.lost:
+        while self._sending and self._watchdog.knows_the_speed and self._heard_s < since_s and not self.lost:
             time.sleep(POLL_S / 4)
         self.stop()
 
@@ -208,7 +209,7 @@ class Client:
             alone = watchdog.in_flight == 1
             self._exchange(answer, on_output, on_sent)
             if alone and watchdog.in_flight == 1:
-                watchdog.speed.learn(answer)
+                watchdog.learn(answer)
         with self._counting:
             self.sent += 1
             self.answers.append(answer)

@@ -4,14 +4,14 @@ A server is only slow for as long as some request makes progress, or its silence
 ten times what its own measured speed predicts for everything in flight if that is more.
 """
 
-import json
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from receipt.send.budget import ServerSpeed
-from receipt.send.operations import Request, reply_limit
+from receipt.send.budget import Rate
+from receipt.send.operations import Answer, Request, reply_limit
 
 PATIENCE, LEAST_PATIENCE_S = 10, 20.0
 POLL_S = 0.2
@@ -23,8 +23,8 @@ class Watchdog:
     def __init__(self, give_up: Callable[[float], object]) -> None:
         """`give_up` is called on a thread of the watchdog's, with the seconds that the silence lasted."""
         self._give_up = give_up
-        self.speed = ServerSpeed()
-        self.heard_s = time.monotonic()
+        self._prompt_token, self._reply_token_s = Rate(), math.inf
+        self._heard_s = time.monotonic()
         self._waiting: list[Request] = []
         self._lock = threading.Lock()
         self._watching = False
@@ -33,8 +33,20 @@ class Watchdog:
     def in_flight(self) -> int:
         return len(self._waiting)
 
+    @property
+    def knows_the_speed(self) -> bool:
+        return self._reply_token_s < math.inf
+
+    def learn(self, answer: Answer) -> None:
+        """Take in a request that had the server to itself. Both speeds err on the slow side."""
+        if answer.complete:
+            prompt_tokens = answer.prompt_tokens or len(answer.request.content) // (2 * BYTES_IN_A_TOKEN)
+            computed = max(1, prompt_tokens - (answer.cached_tokens or 0))
+            self._prompt_token.add(answer.first_output_s or answer.wall_s, computed)
+            self._reply_token_s = min(self._reply_token_s, answer.wall_s / (answer.reply.completion_tokens or 1))
+
     def hear(self) -> None:
-        self.heard_s = time.monotonic()
+        self._heard_s = time.monotonic()
 
     @contextmanager
     def watching(self, request: Request) -> Iterator[None]:
@@ -58,10 +70,10 @@ class Watchdog:
                 if not self._waiting:
                     self._watching = False
                     return
-                waiting, heard_s = list(self._waiting), self.heard_s
+                waiting, heard_s = list(self._waiting), self._heard_s
             silent_s = time.monotonic() - heard_s
             # A server that has yet to answer anything may still be loading its model.
-            if silent_s < LEAST_PATIENCE_S or not self.speed.is_known:
+            if silent_s < LEAST_PATIENCE_S or not self.knows_the_speed:
                 continue
             if silent_s > PATIENCE * sum(map(self._cost_s, waiting)):
                 self.hear()
@@ -69,7 +81,6 @@ class Watchdog:
 
     def _cost_s(self, request: Request) -> float:
         """The longest that this request should go without a byte in reply."""
-        prompt_tokens = len(json.dumps(request.body)) / BYTES_IN_A_TOKEN
+        prompt_tokens = len(request.content) / BYTES_IN_A_TOKEN
         reply_tokens = 1 if request.body.get("stream") else reply_limit(request) or UNLIMITED_REPLY_TOKENS
-        # Without streams the speed of decoding may be unknown, and then the prefill's figure includes it.
-        return self.speed.prefill_s(prompt_tokens + reply_tokens) + self.speed.decode_s(reply_tokens)
+        return self._prompt_token.seconds * prompt_tokens + self._reply_token_s * reply_tokens

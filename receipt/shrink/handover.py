@@ -7,7 +7,8 @@ from pathlib import Path
 from receipt.auditors import Audit, counted
 from receipt.send.in_memory import InMemoryRun
 from receipt.send.settings import Settings
-from receipt.send.target import NO_TIMEOUT_S, SendError, ServerLost, Target
+from receipt.send.target import SendError, ServerLost, Target
+from receipt.send.watchdog import LEAST_PATIENCE_S
 from receipt.shrink.own_server import OwnServer
 from receipt.shrink.reproducer import PRESENT, UNKNOWN
 from receipt.shrink.script import run_script, script_text
@@ -34,7 +35,8 @@ class Handover:
         settings, restart = self._settings, self._server.restart if self._server else None
         if restart:
             restart()
-        self.target = Target(self._url, self._api_key, settings.model, NO_TIMEOUT_S, InMemoryRun(), settings.may_flush)
+        timeout_s = max(settings.seconds, LEAST_PATIENCE_S)
+        self.target = Target(self._url, self._api_key, settings.model, timeout_s, InMemoryRun(), settings.may_flush)
         self.shrinker = Shrinker(self.target, settings, self._say, restart)
         found = self.shrinker.found
         try:

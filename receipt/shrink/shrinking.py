@@ -19,7 +19,7 @@ from receipt.send.features import Cold, FeatureFinder, NoVerdict
 from receipt.send.operations import CHAT
 from receipt.send.settings import Settings
 from receipt.send.steps import Step, StepReader
-from receipt.send.target import ServerLost, Target
+from receipt.send.target import NO_TIMEOUT_S, ServerLost, Target
 from receipt.send.variants import TOP_LOGPROBS
 from receipt.share.gate import Gate
 from receipt.shrink.guesses import first_guesses, for_trials, overlap
@@ -109,6 +109,7 @@ class Shrinker:
         self.finished = self._needs_flush = False
         self._looking = Client(target, logprobs=True, top_logprobs=TOP_LOGPROBS)
         self._trials = Trials(target, restart)
+        target.timeout_s = NO_TIMEOUT_S  # From here on the deadline and the watchdog end a wait.
 
     def shrink(self, audit: Audit) -> None:
         """Fills `found`. Raises NotReproduced if it stays empty, and ServerLost if the server is unfit to tell."""
@@ -124,7 +125,7 @@ class Shrinker:
 
     @contextmanager
     def _until_time_is_up(self) -> Iterator[None]:
-        deadline = threading.Timer(self._budget.seconds, self._stop)
+        deadline = threading.Timer(max(0.0, self._budget.seconds - self._budget.elapsed_s), self._stop)
         deadline.daemon = True
         deadline.start()
         try:

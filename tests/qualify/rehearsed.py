@@ -86,7 +86,7 @@ class Qualified:
 
     def shrunk(self, *options, seconds=600, may_flush=True):
         """Shrink on a new server, by default of the same kind."""
-        target, _ = target_of(options or self.options)
-        self.shrinker = Shrinker(target, Settings(0, seconds, may_flush), self.said.append)
+        self.target, _ = target_of(options or self.options)
+        self.shrinker = Shrinker(self.target, Settings(0, seconds, may_flush), self.said.append)
         self.shrinker.shrink(self.audit)
         return self.shrinker.found[-1]

@@ -61,13 +61,21 @@ def test_refusals_are_no_sign_of_a_lost_server(status):
     assert [ask(client).status for _ in range(5)] == [status] * 5
 
 
-def test_the_patience_grows_with_the_work_in_flight():
-    measured = Answer(Request({}, Label("", 0)), wall_s=11, first_output_s=10)
-    measured.reply.ended, measured.reply.prompt_tokens, measured.reply.completion_tokens = True, 1000, 11
+@pytest.mark.parametrize(
+    ("cached", "completion", "asked", "least_s"),
+    [
+        (0, 10, {"prompt": "word " * 20_000, "stream": True}, 10),  # a prompt that is ten times as long
+        (1999, 10, {"prompt": "word " * 2000, "stream": True}, 1000),  # A hit says nothing of how fast a prefill is.
+        (0, 10, {"prompt": "word", "max_tokens": 4000}, 400),  # A long reply that comes whole is silent throughout.
+    ],
+)
+def test_a_quick_reply_does_not_make_it_impatient_with_more_work(cached, completion, asked, least_s):
+    quick = Answer(Request({}, Label("", 0)), wall_s=1)
+    quick.reply.ended, quick.reply.prompt_tokens = True, 2000
+    quick.reply.cached_tokens, quick.reply.completion_tokens = cached, completion
     dog = watchdog.Watchdog(lambda silent_s: None)
-    dog.speed.learn(measured)
-    streamed = Request({"prompt": "word " * 6000, "stream": True, "max_tokens": 1000}, Label("", 0))
-    assert 100 < dog._cost_s(streamed) < 102 < 200 < dog._cost_s(streamed.changed(stream=False))
+    dog.learn(quick)
+    assert least_s <= dog._cost_s(Request(asked, Label("", 0))) < 4 * least_s
 
 
 @pytest.mark.parametrize("stuck", [True, False])

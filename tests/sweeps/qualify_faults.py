@@ -5,11 +5,15 @@ Usage: python -m tests.sweeps.qualify_faults [--seeds N] [--first-seed N] [--noi
 
 import argparse
 import statistics
+import tempfile
 import time
 from collections import Counter
+from pathlib import Path
 
+from receipt.shrink.script import run_script, script_text
 from receipt.shrink.shrinking import NotReproduced
 from tests.qualify.rehearsed import PROMISES, Qualified, faulty
+from tests.servers import simulator
 from tests.simulated import FAULTS
 
 SHRINK_S = 300  # as `receipt shrink` has by default
@@ -23,7 +27,19 @@ def shrunk_size(run):
         return "didn't come back"
     requests = sum(bool(step.request) for step in shrunk.steps)
     unfinished = "" if run.shrinker.finished else f", out of time after: {run.said[-1]}"
-    return f"{requests} requests in {shrunk.rounds} rounds{unfinished}"
+    return f"{requests} requests in {shrunk.rounds} rounds{unfinished}; its script exits {script_statuses(run, shrunk)}"
+
+
+def script_statuses(run, shrunk):
+    """On a freshly started faulty server, and then on a healthy one."""
+    at = run.options.index("--fault")
+    statuses = []
+    with tempfile.TemporaryDirectory() as folder:
+        (script := Path(folder, "small.py")).write_text(script_text(shrunk, run.target))
+        for options in (run.options, [*run.options[:at], *run.options[at + 2 :]]):
+            with simulator(*options, *SHRINK_DELAY) as url:
+                statuses.append(run_script(script, url, None).returncode)
+    return statuses
 
 
 def sweep(name, arguments):
