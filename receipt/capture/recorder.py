@@ -32,6 +32,7 @@ from receipt.journal.folder import Journal, journal_folder
 from receipt.journal.sink import Stream
 from receipt.pins import host, system
 from receipt.pins.hashing import Hasher, files_under
+from receipt.pins.sensors.sampler import sources
 from receipt.pins.source import pin_machine
 from receipt.redact.secrets import secrets_note
 from receipt.schemas import POLICY
@@ -72,9 +73,11 @@ class Recorder:
     def _run(self, signals: Signals, ending: ExitStack) -> None:
         journal, options = self.journal, self._options
         self._note_start()
+        machine = host.environment(options.env)
+        journal.note(notes.Environment(environment=machine))
         for number, destination in enumerate(options.node, start=1):
             ending.callback(Node(journal, options, f"node-{number}", destination).stop)
-        watcher = Watcher(journal, options, self._say)
+        watcher = Watcher(journal, options, self._say, sources(machine["accelerators"]))
         self._pin_inputs(watcher.hasher)
         check_host(journal, options.host_check, "before", watcher.own_ports)
         for name, command in options.follow.items():
@@ -154,7 +157,6 @@ class Recorder:
             journal.note(notes.Identity(user=getpass.getuser()))
             account = pwd.getpwuid(os.getuid())  # the variables may name another
             journal.note(notes.Identity(user=account.pw_name, home=account.pw_dir))
-        journal.note(notes.Environment(environment=host.environment(options.env)))
 
     def _pin_inputs(self, hasher: Hasher) -> None:
         options = self._options

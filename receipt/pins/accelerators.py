@@ -12,9 +12,9 @@ from typing import Any
 from receipt.pins import system
 
 NVIDIA_SMI = ["nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader,nounits"]
-AMD_SMI = ["amd-smi", "static", "--asic", "--vram", "--driver", "--json"]
 ROCM_SMI = ["rocm-smi", "--showproductname", "--showdriverversion", "--showmeminfo", "vram", "--json"]
 AMD_MEMORY_FILES = "/sys/class/drm/card*/device/mem_info_vram_used"
+NO_PRODUCT_NAME = re.compile(r"|N/A|0x[0-9a-f]+|(AMD )?Radeon(\(TM\))? Graphics", re.IGNORECASE)
 UNIT_BYTES = {"B": 1, "KB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30}
 
 
@@ -33,7 +33,7 @@ def _json_from(command: list[str]) -> Any:
 
 @lru_cache(maxsize=1)
 @system.optional("NVIDIA's management library", lambda: (None, []))
-def _nvml() -> tuple[Any, list[Any]]:
+def nvml_devices() -> tuple[Any, list[Any]]:
     """NVIDIA's library and its devices. A node may lack the library, and most machines lack the driver."""
     try:
         import pynvml
@@ -63,7 +63,7 @@ def _nvml_used(nvml: Any, device: Any) -> int | None:
 
 @system.optional("the list of NVIDIA cards", list)
 def _nvidia() -> list[dict[str, Any]]:
-    nvml, devices = _nvml()
+    nvml, devices = nvml_devices()
     if devices:
         with suppress(nvml.NVMLError):
             driver = nvml.nvmlSystemGetDriverVersion()
@@ -79,17 +79,29 @@ def _size_bytes(size: Any) -> int | None:
     return int(found[1]) * UNIT_BYTES[found[2]] if found else None
 
 
+def amd_smi(*arguments: str) -> list[Any]:
+    """What amd-smi says of each card. Later releases put that list inside an object."""
+    listing = _json_from(["amd-smi", *arguments, "--json"])
+    return list(listing.get("gpu_data", []) if isinstance(listing, dict) else listing)
+
+
+def _product_name(*names: Any) -> str:
+    """The driver's list of market names is often older than the card, and then only the board knows its own."""
+    texts = [str(name).strip() for name in names if name]
+    return next((text for text in texts if not NO_PRODUCT_NAME.fullmatch(text)), texts[0] if texts else "GPU")
+
+
 @system.optional("the list of AMD cards from amd-smi", list)
-def _amd_smi() -> list[dict[str, Any]]:
-    listing = _json_from(AMD_SMI)
+def _amd_cards() -> list[dict[str, Any]]:
     cards = []
-    for gpu in listing.get("gpu_data", []) if isinstance(listing, dict) else listing:
+    for gpu in amd_smi("static", "--asic", "--board", "--vram", "--driver"):
         # A section that amd-smi could not read is the string "N/A".
         sections = {key: value for key, value in gpu.items() if isinstance(value, dict)}
-        asic, vram, driver = (sections.get(key, {}) for key in ("asic", "vram", "driver"))
+        asic, board, vram, driver = (sections.get(key, {}) for key in ("asic", "board", "vram", "driver"))
         version = driver.get("version") or driver.get("driver_version")
         memory = _size_bytes(vram.get("size") or vram.get("vram_size"))
-        cards.append(_card("AMD", str(asic.get("market_name", "GPU")), version and str(version), memory))
+        name = _product_name(asic.get("market_name"), board.get("product_name"))
+        cards.append(_card("AMD", name, version and str(version), memory))
     return cards
 
 
@@ -119,13 +131,13 @@ def _apple() -> list[dict[str, Any]]:
 
 
 def accelerators() -> list[dict[str, Any]]:
-    return _nvidia() + (_amd_smi() or _rocm_smi()) + _apple()
+    return _nvidia() + (_amd_cards() or _rocm_smi()) + _apple()
 
 
 @system.optional("the accelerators' memory")
 def used_bytes() -> int | None:
     """Memory in use on all cards, by any process. It starts no program, so it is cheap enough to sample."""
-    nvml, devices = _nvml()
+    nvml, devices = nvml_devices()
     amounts = [_nvml_used(nvml, device) for device in devices]
     texts = [system.read_text(path).strip() for path in glob(AMD_MEMORY_FILES)]
     known = [amount for amount in amounts if amount is not None] + [int(text) for text in texts if text.isdigit()]

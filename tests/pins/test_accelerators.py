@@ -12,7 +12,7 @@ from tests.pins.stand_ins import write_files
 
 @pytest.fixture
 def printing(monkeypatch):
-    monkeypatch.setattr(accelerators, "_nvml", lambda: (None, []))
+    monkeypatch.setattr(accelerators, "nvml_devices", lambda: (None, []))
     outputs = {}
     monkeypatch.setattr(system, "output_of", lambda command: outputs.get(command[0].replace("-", "_")))
     return outputs.update
@@ -67,7 +67,7 @@ def test_nvml_with_an_h100_and_a_gb10(printing, monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlDeviceGetName", str)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", memory)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _: processes)
-    monkeypatch.setattr(accelerators, "_nvml", lambda: (pynvml, ["H100", "GB10"]))
+    monkeypatch.setattr(accelerators, "nvml_devices", lambda: (pynvml, ["H100", "GB10"]))
     assert listed() == [("NVIDIA", "H100", "570.86", 80), ("NVIDIA", "GB10", "570.86", None)]
     assert accelerators.used_bytes() == 930
 
@@ -78,3 +78,17 @@ def test_unexpected_output_loses_only_that_vendors_cards(printing):
     gaps = []
     system.note_failures(SimpleNamespace(unavailable=lambda what, why: gaps.append(what)))
     assert gaps == ["the list of AMD cards from amd-smi", "the list of AMD cards from rocm-smi"]
+
+
+@pytest.mark.parametrize(
+    ("market", "board", "name"),
+    [
+        ("AMD Radeon Graphics", "AMD Instinct MI300X OAM", "AMD Instinct MI300X OAM"),
+        ("0x74a1", "Aqua Vanjaram [Instinct MI300X]", "Aqua Vanjaram [Instinct MI300X]"),
+        ("AMD Instinct MI308X", "AMD Instinct MI300X OAM", "AMD Instinct MI308X"),
+        ("AMD Radeon Graphics", "N/A", "AMD Radeon Graphics"),
+    ],
+)
+def test_an_amd_card_has_its_product_name(printing, market, board, name):
+    printing(amd_smi=json.dumps([{"asic": {"market_name": market}, "board": {"product_name": board}}]))
+    assert listed() == [("AMD", name, None, None)]

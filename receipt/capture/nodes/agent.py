@@ -25,6 +25,7 @@ from receipt.pins.containers import is_in_container, running_containers
 from receipt.pins.hashing import Hasher, files_under
 from receipt.pins.process import ProcessPins
 from receipt.pins.python_sources import SourceFiles
+from receipt.pins.sensors.sampler import Sampler, sources
 from receipt.pins.source import pin_machine
 from receipt.redact.secrets import secrets_note
 
@@ -60,6 +61,7 @@ class Engines:
         self._pins = ProcessPins(sink, hasher, SourceFiles())
         self._seen: set[int] = set()
         self._unreadable: set[int] = set()
+        self.pids: set[int] = set()  # of those that ran at the last scan, and their workers
 
     def _is_engine(self, command: list[str]) -> bool:
         scripted = command and INTERPRETER.match(os.path.basename(command[0]))
@@ -68,6 +70,7 @@ class Engines:
     def scan(self) -> None:
         engines = [pid for pid in system.parents() if self._is_engine(system.command_of(pid))]
         workers = [worker for pid in engines for worker in system.descendants(pid)]
+        self.pids = {*engines, *workers}
         for pid in dict.fromkeys(engines + workers):
             if pid in self._seen and not self._pins.may_have_loaded_more(pid):
                 continue
@@ -110,7 +113,8 @@ def main(settings: dict[str, Any]) -> None:
     sink.note(notes.Identity(home=os.path.expanduser("~"), user=getpass.getuser(), host=socket.gethostname()))
     sink.note(notes.Secrets(**secrets_note((), os.environ, settings["secret_env"])))
     sink.note(notes.Identity(home=os.path.realpath(os.path.expanduser("~"))))
-    sink.note(notes.Environment(environment=host.environment(settings["env"])))
+    machine = host.environment(settings["env"])
+    sink.note(notes.Environment(environment=machine))
     pin_machine(sink, settings["pin_commands"])
     hasher, logs = Hasher(sink), LogFiles(sink, settings["log"], outside=os.devnull)
     for path in map(os.path.expanduser, settings["pin"]):
@@ -118,6 +122,8 @@ def main(settings: dict[str, Any]) -> None:
             hasher.pin("file", file)
     engines, ticks = Engines(sink, settings, hasher, logs), 0
     engines.scan()
+    sensors = Sampler(sink, sources(machine["accelerators"]), lambda: engines.pids)
+    sensors.start()
     sink.note(notes.NodeReady())
     while not select.select([0], [], [], TICK_S)[0]:
         ticks += 1
@@ -125,6 +131,7 @@ def main(settings: dict[str, Any]) -> None:
             if ticks % TICKS_PER_SCAN == 0:
                 engines.scan()
             logs.poll()
+    sensors.finish()
     engines.finish()
     logs.finish()
     hasher.settle(weights=True)

@@ -1,4 +1,4 @@
-"""Gathers pins and logs from another machine through the user's own ssh. Nothing is installed there."""
+"""Gathers pins, logs and sensors from another machine through the user's own ssh. Nothing is installed there."""
 
 import base64
 import io
@@ -9,6 +9,7 @@ import subprocess
 import threading
 import zipfile
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import receipt
@@ -36,6 +37,7 @@ with tempfile.NamedTemporaryFile(suffix=".zip") as code:
     code.write(base64.b64decode(settings["code"]))
     code.flush()
     sys.path.insert(0, code.name)
+    sys.path.append(code.name + "/spare")
     from receipt.capture.nodes.agent import main
     main(settings)
 """
@@ -48,6 +50,8 @@ def _agent_code() -> str:
             archive.writestr(f"receipt/{package}__init__.py", "")
         for path in (path for pattern in AGENT_FILES for path in root.glob(pattern)):
             archive.writestr(f"receipt/{path.relative_to(root)}", path.read_bytes())
+        if (nvml := find_spec("pynvml")) and nvml.origin:  # for a node that has NVIDIA's driver but not its bindings
+            archive.write(nvml.origin, "spare/pynvml.py")
     return base64.b64encode(buffer.getvalue()).decode()
 
 
@@ -109,7 +113,7 @@ class Node:
                     note.after_s = min(note.after_s + self._offset_s, self._journal.now())
             case notes.Unavailable():
                 note.what += f" on {self._name}"
-            case notes.Pin() | notes.Hash() | notes.Environment():
+            case notes.Pin() | notes.Hash() | notes.Environment() | notes.Sensors():
                 note.node = self._name
         return self._journal.note(note)
 

@@ -84,6 +84,11 @@ class Servers:
     def live(self) -> list[Server]:
         return [server for server in self._latest.values() if server.end_s is None]
 
+    def pids(self) -> set[int]:
+        """Of the running engines and their workers. Any thread may call this."""
+        running = [server for server in list(self.all) if server.watched and server.end_s is None]
+        return {pid for server in running if server.listener for pid in (server.listener.pid, *server.workers.copy())}
+
     def expect(self, destination: Destination) -> None:
         """This address is an engine's: the user said so, or it was sent a generation request."""
         if destination.address not in self.engines:

@@ -16,17 +16,15 @@ from receipt.capture.watch.servers import Server, Servers
 from receipt.journal.folder import Journal
 from receipt.pins import system
 from receipt.pins.hashing import Hasher
+from receipt.pins.sensors.sampler import Sampler, Source, interval_s
 
 TICK_S = 0.05
-INTERVAL_S = 1.0
-# After this many intervals the default one grows with the run, so that a long run's bundle stays small.
-INTERVALS_BEFORE_SLOWING = 300
 # The time between two looks at a server. It grows, because most files and workers are loaded early.
 MIN_INSPECT_S, MAX_INSPECT_S = 0.1, 5.0
 
 
 class Watcher:
-    def __init__(self, journal: Journal, options: Options, warn: Callable[[str], None]) -> None:
+    def __init__(self, journal: Journal, options: Options, warn: Callable[[str], None], sensors: list[Source]) -> None:
         self._journal, self._options, self._warn = journal, options, warn
         self._lock = threading.RLock()
         self._news: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -37,6 +35,7 @@ class Watcher:
         self.own_ports = self._bypasses.own_ports
         self.hasher = Hasher(journal)
         self.servers = Servers(journal, options, self.hasher, self._logs, self._bypasses)
+        self._sensors = Sampler(journal, sensors, self.servers.pids)
 
     def start(self) -> None:
         for destination in map(parse_url, self._options.upstream):
@@ -44,6 +43,7 @@ class Watcher:
             if is_up(destination, self.own_ports):
                 self._guarded(partial(self.servers.reached, destination, self._journal.now()))
         self.boundary()
+        self._sensors.start()
         self._thread.start()
 
     def hear(self, what: str, where: list[str], time_ns: int, detail: int | str) -> None:
@@ -68,6 +68,7 @@ class Watcher:
             # Weights and workers may come with the first request, so look often again.
             server.generating, server.busy_since_s, server.inspect_s = True, time_s, 0.0
             sample(self._journal, [server])
+            self._sensors.read_soon()
             if server.may_call_itself:
                 server.early_clients = self._bypasses.new_clients(destination)
 
@@ -107,7 +108,7 @@ class Watcher:
                 server.inspect_s = now + min(max((now - server.busy_since_s) / 2, MIN_INSPECT_S), MAX_INSPECT_S)
                 self.servers.inspect(server)
         if now >= due["interval"]:
-            due["interval"] = now + (self._options.interval_s or max(INTERVAL_S, now / INTERVALS_BEFORE_SLOWING))
+            due["interval"] = now + (self._options.interval_s or interval_s(now))
             sample(self._journal, self._watched())
             for server in self._watched():
                 server.scraper.start()
@@ -190,6 +191,7 @@ class Watcher:
         self.boundary()
         self._news.put(None)
         self._thread.join()
+        self._sensors.finish()
         self._guarded(self.servers.finish)
         self._guarded(self._logs.finish)
         self._bypasses.finish(self.servers.engines.values())

@@ -35,4 +35,6 @@ def test_the_agent_pins_an_engine_and_follows_its_log(tmp_path):
     theirs = {pin.get("sha256") for pin in run.predicate["pins"] if pin.get("node")}
     assert theirs > {hashlib.sha256(content).hexdigest() for content in (b"weights", b"pinned")}
     assert run.predicate["nodes"]["node-1"]["python"].startswith("3.8.")
+    assert {event.get("node") for event in run.events("sensors")} == {None, "node-1"}
+    assert [gap for gap in run.predicate["unavailable"] if "NVIDIA" in gap["what"] or "sensors" in gap["what"]] == []
     assert run.log("node-1-rank1.txt") == b"rank 1 is up\n"
