@@ -73,7 +73,9 @@ def _why_on_cpu(run: Run, server: Server) -> str:
         return "the engine ran on another machine"
     unowned = [name for name in run.logs.names if name not in run.logs.owners and len(run.serving) == 1]
     pattern = compile_pattern(OFFLOADED)
-    layers = {line.groups["layers"] for name in server.process.logs or unowned for line in run.logs.search(name, pattern)}
+    layers = {
+        line.groups["layers"] for name in server.process.logs or unowned for line in run.logs.search(name, pattern)
+    }
     if layers:
         return "the engine offloaded no layer to it" if layers == {0} else ""
     flag = CPU_FLAG.search(server.command)

@@ -21,13 +21,15 @@ LONGEST_SLEEP_S = 0.25  # then we look again for a signal, or for a new size of 
 LAST_OUTPUT_S = 0.05  # how long to wait for more output once the command has ended
 DRAIN_READS = 64  # enough to empty a pipe, and few enough that a process left running can't keep us here
 WITNESS_S = 0.2
+HOOKED_PROGRAMS = "receipt-bin"  # our scripts in this folder stand before the real programs, which are what is pinned
 
 # Called again and again while a command runs, with its process id. Returns the seconds until the next call.
 Meanwhile = Callable[[int], float]
 
 
 def require_program(command: Sequence[str]) -> str:
-    if found := shutil.which(command[0]):
+    folders = [folder for folder in os.get_exec_path() if not folder.endswith(f"/hook/{HOOKED_PROGRAMS}")]
+    if found := shutil.which(command[0], path=os.pathsep.join(folders)):
         return found
     if os.path.isfile(command[0]):
         if os.access(command[0], os.X_OK):

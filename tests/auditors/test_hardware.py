@@ -28,7 +28,10 @@ def box(vendor="NVIDIA", variables=None, log="", command=(), seen=()):
         ({"variables": {"CUDA_VISIBLE_DEVICES": ""}}, [False] * 3),
         ({"variables": {"CUDA_VISIBLE_DEVICES": "GPU-8932f937"}}, [None] * 3),
         ({"variables": {"HIP_VISIBLE_DEVICES": "1"}}, [None] * 3),
-        ({"vendor": "AMD", "variables": {"ROCR_VISIBLE_DEVICES": "1,2", "HIP_VISIBLE_DEVICES": "1"}}, [False, False, None]),
+        (
+            {"vendor": "AMD", "variables": {"ROCR_VISIBLE_DEVICES": "1,2", "HIP_VISIBLE_DEVICES": "1"}},
+            [False, False, None],
+        ),
         ({"vendor": "AMD", "variables": {"CUDA_VISIBLE_DEVICES": "0"}}, [None, False, False]),
         ({"seen": [IDLE, OURS, UNSEEN]}, [False, True, False]),
         ({"seen": [IDLE, UNSEEN, {}]}, [False, None, None]),

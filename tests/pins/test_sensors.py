@@ -83,7 +83,11 @@ def test_an_mi300x_beside_an_older_card(monkeypatch):
         "temperature": {"edge": "N/A", "hotspot": {"value": 46, "unit": "C"}},
         "pcie": {"width": 16},
         "ecc": {"total_correctable_count": 3, "total_uncorrectable_count": 0},
-        "throttle": {"prochot_accumulated": 4, "prochot_violation_status": "NOT ACTIVE", "ppt_violation_status": "ACTIVE"},
+        "throttle": {
+            "prochot_accumulated": 4,
+            "prochot_violation_status": "NOT ACTIVE",
+            "ppt_violation_status": "ACTIVE",
+        },
     }
     older = {"gpu": 1, "temperature": {"edge": {"value": 30, "unit": "C"}}, "ecc": "N/A", "throttle": "N/A"}
     listed = {0: {"pid": 5}, 1: "No running processes detected"}
@@ -120,7 +124,9 @@ class Simulated(Discard):
     def __init__(self, monkeypatch, values, hours, cost_s=0.0):
         super().__init__()
         self.time_s, self.spent_s, self.kept, self._values, self._cost_s = 0, 0.0, [], values, cost_s
-        monkeypatch.setattr(sampler, "time", SimpleNamespace(thread_time=lambda: self.spent_s, monotonic=time.monotonic))
+        monkeypatch.setattr(
+            sampler, "time", SimpleNamespace(thread_time=lambda: self.spent_s, monotonic=time.monotonic)
+        )
         reader = sampler.Sampler(self, [self], set)
         for self.time_s in range(hours * 3600):
             reader.read()

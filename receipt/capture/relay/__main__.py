@@ -53,7 +53,8 @@ def _serve(context: Context, listener: socket.socket, way: str, url: str | None)
     welcome = partial(_fixed_link, context, way, url) if url else partial(ProxyLink, context)
     context.loop.watch(listener, EVENT_READ, partial(_accept, listener, welcome))
     if url:
-        context.routes.own[f"127.0.0.1:{port}"] = context.routes.upstreams[parse_url(url).address] = url
+        context.routes.own[f"127.0.0.1:{port}"] = way, url
+        context.routes.upstreams[parse_url(url).address] = url
         if parse_url(url).tls:
             trusted()  # loading certificates takes longer than a request
     return port

@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from receipt.capture.addresses import base_urls, is_loopback, parse_url
+from receipt.capture.child import HOOKED_PROGRAMS
 from receipt.capture.relay.loop import listen
 from receipt.capture.relay.routes import PROXY_USER, basic
 from receipt.journal.folder import Journal, RecorderError
@@ -103,8 +104,9 @@ class Relay:
         if hook_folder:
             folder = shutil.copytree(Path(__file__).with_name("hook"), hook_folder)
             credentials = basic(PROXY_USER, self.token).decode()
-            changes["RECEIPT_HOOK"] = " ".join([credentials, ",".join(map(str, self._ports)), *self._aliases])
+            changes["RECEIPT_HOOK"] = " ".join([credentials, str(self._ports[0]), *self._aliases])
             changes["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+            changes |= _curl_hook(Path(folder))
         return changes
 
     def _proxy_variables(self, journal: Journal) -> Changes:
@@ -126,6 +128,16 @@ class Relay:
             # Loopback is no longer in no_proxy, so only the relay can keep local HTTPS away from the user's proxy.
             changes |= dict.fromkeys(("https_proxy", "HTTPS_PROXY"), ours)
         return changes
+
+
+def _curl_hook(folder: Path) -> Changes:
+    bash = shutil.which("bash")
+    if not (bash and " " not in bash and shutil.which("curl") and "PATH" in os.environ):
+        return {}
+    (program := folder / HOOKED_PROGRAMS / "curl").parent.mkdir()
+    program.write_text(f"#!{bash} -p\n{(folder / 'curl.sh').read_text()}")  # -p keeps BASH_ENV from being run
+    program.chmod(0o700)
+    return {"PATH": f"{program.parent}{os.pathsep}{os.environ['PATH']}"}
 
 
 def _through(port: int, url: str) -> Changes:

@@ -12,7 +12,6 @@ from receipt.capture.addresses import is_loopback
 from receipt.capture.relay.link import Context, Link
 from receipt.capture.relay.loop import EVENT_READ, Dialled, listen, prepare
 from receipt.capture.relay.routes import Route
-from receipt.journal import frames
 
 # How long to wait for the server before answering the hook. A refusal comes sooner than this. A server whose backlog is
 # full takes longer, and we can't wait for it, because the hook blocks the client's event loop meanwhile.
@@ -23,7 +22,8 @@ DOOR_OPEN_S = 30
 class HandOver:
     """Connects to the server first, so that the hook can report a refusal. The client may still arrive before it."""
 
-    def __init__(self, context: Context, route: Route, family: int, answer: Callable[[int], None]) -> None:
+    def __init__(self, context: Context, route: Route, way: str, family: int, answer: Callable[[int], None]) -> None:
+        self._way = way
         self._context, self._route, self._family, self._answer = context, route, family, answer
         self._answered = False
         self._result: tuple[socket.socket | None, int] | None = None
@@ -45,10 +45,8 @@ class HandOver:
 
     def _record_refusal(self) -> None:
         context, destination = self._context, self._route.destination
-        if not context.refusals.is_wrong_family(destination, self._family):
-            now = context.loop.now()
-            context.journal.write(frames.HOOK_REFUSED, 0, now, destination.address.encode())
-            context.notify("refused", destination, now, "")
+        if self._way != "hook" or not context.refusals.is_wrong_family(destination, self._family):
+            context.note_refusal(destination)
 
     def _give_to(self, taker: Dialled) -> None:
         if self._result:  # `taker` isn't stored, because the door's timer would keep its closed link in memory
@@ -75,7 +73,9 @@ class HandOver:
             return
         self._context.loop.watch(self._door, 0)
         with self._door, suppress(OSError):
-            Link(self._context, prepare(self._door.accept()[0]), "hook").open(self._route, self._give_to)
+            link = Link(self._context, prepare(self._door.accept()[0]), self._way)
+            link.rewrites = self._route.renames_host
+            link.open(self._route, self._give_to)
             return
         self._give_to(_hang_up)
 

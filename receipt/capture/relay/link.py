@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from receipt.capture.addresses import Destination
 from receipt.capture.relay.ends import End, TlsEnd
 from receipt.capture.relay.framing import Piece, RequestFramer, request_line
 from receipt.capture.relay.loop import EVENT_READ, EVENT_WRITE, Dialled, Loop
@@ -28,6 +29,12 @@ class Context:
     notify: Callable[..., None]  # tells the recorder, which pins and scrapes servers
     refusals: Refusals
     tally: frames.Tally = field(default_factory=frames.Tally)
+
+    def note_refusal(self, destination: Destination) -> None:
+        """A client was refused before it could send a request."""
+        now = self.loop.now()
+        self.journal.write(frames.HOOK_REFUSED, 0, now, destination.address.encode())
+        self.notify("refused", destination, now, "")
 
 
 class Link:
@@ -118,6 +125,8 @@ class Link:
         loop = self.context.loop
         self.server.close()
         self.server.ended, self.server.unsent = False, b""  # a clean end would look like an empty reply
+        if self.route:
+            self.context.refusals.refused(self.route.destination)
         self._write(frames.REFUSED, loop.now())
         self._tell("refused", loop.now(), reason)
         loop.later(REFUSAL_GRACE_S, self._choose_refusal)

@@ -49,6 +49,7 @@ class Loop:
         self._watched: dict[int, tuple[int, Handler]] = {}
         self._forgotten: set[int] = set()
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._spares: dict[socket.socket, str] = {}  # connections that no client has yet, with their addresses
         self._order = itertools.count()
         self._from_threads: deque[Callable[[], None]] = deque()
         self._wake, self._waker = socket.socketpair()
@@ -100,9 +101,22 @@ class Loop:
             heapq.heappop(timers)[2]()
         return bool(ready)
 
+    def keep_spare(self, destination: Destination, sock: socket.socket, seconds: float) -> None:
+        """The next dial gets this connection, so that the server sees no more of them than its clients make."""
+
+        def expire() -> None:
+            if self._spares.pop(sock, None):
+                sock.close()
+
+        self._spares[sock] = destination.address
+        self.later(seconds, expire)
+
     def dial(self, destination: Destination, done: Dialled) -> None:
         host, port, _ = destination
-        if host == "localhost":
+        if spare := next((sock for sock, address in self._spares.items() if address == destination.address), None):
+            del self._spares[spare]
+            done(spare, 0)
+        elif host == "localhost":
             self._connect([(socket.AF_INET, ("127.0.0.1", port)), (socket.AF_INET6, ("::1", port))], done)
         elif found := _resolve(host, port, socket.AI_NUMERICHOST):
             self._connect(found, done)

@@ -1,10 +1,12 @@
-"""The relay's proxy port: plain proxy requests, tunnels, and the Python hook's requests for a connection."""
+"""The relay's proxy port: plain proxy requests, tunnels, and the questions that the hooks for Python and curl ask."""
 
 import socket
+from functools import partial
 
-from receipt.capture.addresses import Destination, parse_url
+from receipt.capture.addresses import Destination, is_loopback, parse_url
 from receipt.capture.relay.framing import request_line
 from receipt.capture.relay.handover import HandOver
+from receipt.capture.relay.knock import Knock
 from receipt.capture.relay.link import Context, Link
 from receipt.capture.relay.routes import ORIGIN, Route
 from receipt.schemas.errors import ReceiptError
@@ -45,8 +47,13 @@ class ProxyLink(Link):
             return b""
         route = routes.to(host, port)
         if method in ("HOOK", "HOOK-SIX"):
-            ours = Destination(host, port).address in routes.own
-            self._hand_over(None if ours else route, socket.AF_INET if method == "HOOK" else socket.AF_INET6)
+            self._hand_over(Destination(host, port), route, socket.AF_INET if method == "HOOK" else socket.AF_INET6)
+            return b""
+        if method == "KNOCK":
+            if route.journaled:
+                Knock(self.context, route, self, partial(ProxyLink, self.context))
+            else:
+                self.client.send(b"0\n")
             return b""
         if method == "CONNECT":
             self._tunnel, self.rewrites = True, route.renames_host
@@ -58,12 +65,15 @@ class ProxyLink(Link):
         if self._tunnel and self.route and not self.route.via:
             self.client.send(TUNNEL_OPEN)
 
-    def _hand_over(self, route: Route | None, family: int) -> None:
+    def _hand_over(self, asked: Destination, route: Route, family: int) -> None:
         def answer(number: int) -> None:
             self.client.send(b"%d\n" % number)
             self.close()
 
-        if route and route.journaled:
-            HandOver(self.context, route, family, answer)
+        way, _ = self.context.routes.own.get(asked.address, ("hook", ""))
+        # Our own ports listen only over IPv4. The hook blocks its client, so it doesn't wait for a far server.
+        is_far_and_up = not is_loopback(route.destination.host) and self.context.refusals.is_up(route.destination)
+        if route.journaled and (way == "hook" or (family == socket.AF_INET and not is_far_and_up)):
+            HandOver(self.context, route, way, family, answer)
         else:
             answer(0)

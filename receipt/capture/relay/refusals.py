@@ -1,8 +1,9 @@
-"""Shows a client that its server refused the connection, as faithfully as a relay can.
+"""Shows a client that no hook reaches that its server refused the connection, as faithfully as a relay can.
 
-A client without the Python hook is already connected to the relay when the relay learns where it wants to go, so it
-can't be refused any more. It normally gets a reset, which most clients treat like a refusal. Two common clients don't,
-and they get a reply that makes them behave as they do unrecorded. That reply is never stored as the server's.
+Such a client is already connected to the relay when the relay learns where it wants to go, so it can't be refused any
+more. It normally gets a reset, which most clients treat like a refusal. Two don't: urllib in a Python without the hook,
+and a retrying curl that wasn't found through PATH. Their loops that wait for a server would end, so they get a reply
+that keeps those going. That reply is never stored as the server's.
 """
 
 import re
@@ -44,10 +45,19 @@ class Refusals:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._families: dict[str, set[int]] = defaultdict(set)
+        self._up: set[str] = set()
         self._curls: dict[tuple[int, str], CurlRetries] = {}
 
     def reached(self, destination: Destination, family: int) -> None:
         self._families[destination.address].add(family)
+        self._up.add(destination.address)
+
+    def refused(self, destination: Destination) -> None:
+        self._up.discard(destination.address)
+
+    def is_up(self, destination: Destination) -> bool:
+        """Whether the last try to connect succeeded."""
+        return destination.address in self._up
 
     def is_wrong_family(self, destination: Destination, family: int) -> bool:
         """Python tries `localhost` over both IPv6 and IPv4. Being refused on the one that the server doesn't use

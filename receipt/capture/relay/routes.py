@@ -33,12 +33,12 @@ class Routes:
     token: str
     upstreams: dict[str, str]  # every host:port that an --upstream answers to -> its URL
     user_proxy: str | None
-    own: dict[str, str] = field(default_factory=dict)  # our base-URL ports, by address -> their upstream
+    own: dict[str, tuple[str, str]] = field(default_factory=dict)  # our ports, by address -> their way and upstream
 
     def to(self, host: str, port: int) -> Route:
         asked = Destination(host, port)
-        if url := self.own.get(asked.address):
-            return fixed_route(url)  # go straight to the upstream, or the request would be recorded twice
+        if own := self.own.get(asked.address):
+            return fixed_route(own[1])  # go straight to the upstream, or the request would be recorded twice
         if url := self.upstreams.get(asked.address):
             # The client speaks TLS itself here, if at all.
             return Route(asked if is_loopback(host) else parse_url(url)._replace(tls=False), journaled=True)

@@ -39,7 +39,7 @@ def _environment_before(changes: Mapping[str, Sequence[str | None]]) -> dict[str
         now = environment.pop(name, None)
         if now == ours:
             now = before
-        elif name == "PYTHONPATH" and now and ours:
+        elif name in ("PYTHONPATH", "PATH") and now and ours:
             now = os.pathsep.join(entry for entry in now.split(os.pathsep) if entry != ours.split(os.pathsep)[0])
         if now is not None:
             environment[name] = now

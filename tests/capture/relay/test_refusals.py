@@ -1,9 +1,9 @@
 """A closed port looks the same to a suite with and without the recorder, and the bundle holds each refusal."""
 
+import shutil
+import socket
 import subprocess
 import sys
-
-import pytest
 
 from receipt.journal import frames
 from receipt.seal import traffic
@@ -21,6 +21,7 @@ CLIENT = f"""
         except urllib.error.URLError as error:
             assert isinstance(error.reason, ConnectionRefusedError), error
 """
+CLIENT_WITHOUT_HOOK = f"if True:{CLIENT}    assert not ask(sys.argv[1])"
 
 
 def test_each_refusal_after_an_engine_dies_is_in_the_bundle_with_the_exit(tmp_path):
@@ -45,9 +46,9 @@ def test_each_refusal_after_an_engine_dies_is_in_the_bundle_with_the_exit(tmp_pa
     before = [event for event in refusals if event["t_s"] < server["start_s"]]
     after = [event for event in refusals if event["t_s"] >= server["end_s"]]
     assert {event["address"] for event in refusals} == {f"127.0.0.1:{port}"}
-    assert (bool(before), len(after), len(before) + 9) == (True, 9, len(refusals))
+    assert (bool(before), len(after), len(before) + 10) == (True, 10, len(refusals))
     assert run.exchanges[2]["end_s"] < exit_event["t_s"] == server["end_s"]
-    assert [(e["ended_by"], e["way"]) for e in run.exchanges] == [("complete", "hook")] * 3 + [("refused", "proxy")]
+    assert [(e["ended_by"], e["way"]) for e in run.exchanges] == [("complete", "hook")] * 3
 
 
 def test_the_exit_of_a_server_that_was_already_running_and_refusals_at_the_base_url(tmp_path):
@@ -63,9 +64,10 @@ def test_the_exit_of_a_server_that_was_already_running_and_refusals_at_the_base_
         if socket.SocketType.connect_ex(socket.socket(), ("127.0.0.1", {port})):  # beneath the hook
             break
         time.sleep(0.05)
-    assert not ask(url)
-    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))) as silent:
+    subprocess.run([sys.executable, "-I", "-c", {CLIENT_WITHOUT_HOOK!r}, url], check=True)
+    with socket.socket() as silent:
         try:
+            socket.SocketType.connect(silent, ("127.0.0.1", int(url.rpartition(":")[2])))
             silent.recv(1)
         except ConnectionResetError:
             pass
@@ -74,7 +76,7 @@ def test_the_exit_of_a_server_that_was_already_running_and_refusals_at_the_base_
         finally:
             engine.kill()
     (server,), (refusal,), (answered, refused) = run.predicate["servers"], run.events("refused"), run.exchanges
-    assert (refused["ended_by"], refused["way"], refused["response"]) == ("refused", "base_url", None)
+    assert (refused["ended_by"], refused["way"], refused["response"]) == ("refused", "proxy", None)
     assert answered["end_s"] < server["end_s"] <= refused["end_s"] + 1e-6 < refusal["t_s"]
 
 
@@ -90,20 +92,47 @@ def test_a_wait_loop_that_catches_urlerror_works_without_the_hook(tmp_path):
     assert "warning" not in run.done.stderr
 
 
-@pytest.mark.parametrize(
-    ("options", "tries"),
-    [
-        ("--retry 1 --retry-connrefused", {2}),
-        ("--retry 1", {1}),
-        ("--retry 30 --retry-connrefused --retry-delay 1 --retry-max-time 2", {2, 3}),
-    ],
-)
-def test_curl_tries_a_closed_port_as_often_as_it_was_told_to_and_then_fails(tmp_path, options, tries):
+UNREDIRECTED = """
+    import os, sys, urllib.request
+    opener = urllib.request.OpenerDirector()
+    opener.add_handler(urllib.request.ProxyHandler())
+    opener.add_handler(urllib.request.HTTPHandler())
+    try:
+        print(opener.open(sys.argv[1]).status)
+    except OSError as error:
+        print(repr(error))
+"""
+
+
+def test_curl_and_urllib_see_what_they_see_unrecorded(tmp_path):
     url = f"http://127.0.0.1:{support.free_port()}"
-    run = record(tmp_path, f"curl -s {options} {url}/health", "--upstream", url, status=56)
-    assert {(exchange["ended_by"], exchange["response"]) for exchange in run.exchanges} == {("refused", None)}
-    assert len(run.exchanges) in tries
+    script = f"""
+        for url in {url} ${{RECEIPT_BASE_URL:-{url}}}; do
+            curl -s -w '%{{http_code}} ' $url/health || echo $?
+            {python(tmp_path, UNREDIRECTED).strip()} $url
+        done
+        curl -s -w '%{{http_code}} ' --retry 1 --retry-connrefused {url} || echo $?
+    """
+    unrecorded = subprocess.run(["sh", "-c", script], cwd=tmp_path, capture_output=True, text=True).stdout
+    run = record(tmp_path, script, "--upstream", url)
+    assert (run.done.stdout, unrecorded.count("000 7"), len(run.events("refused"))) == (unrecorded, 3, 5)
+
+
+def test_a_curl_that_no_hook_reaches_still_retries_and_is_told_why_its_status_differs(tmp_path):
+    url = f"http://127.0.0.1:{support.free_port()}"
+    script = f"{shutil.which('curl')} -s --retry 1 --retry-connrefused {url}/health"
+    run = record(tmp_path, script, "--upstream", url, status=56)
+    assert [(exchange["ended_by"], exchange["response"]) for exchange in run.exchanges] == [("refused", None)] * 2
     assert "not for curl's exit status 7" in run.done.stderr
+
+
+def test_asking_first_makes_no_extra_connection_and_a_step_pins_the_real_curl(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"127.0.0.1:{listener.getsockname()[1]}"
+        run = record(tmp_path, f"receipt step once --expect-exit 28 -- curl -s -m 0.3 {url}/once")
+        assert [pin["name"] for pin in run.pins("file")] == [shutil.which("curl")]
+        with listener.accept()[0] as first:
+            assert first.recv(9) == b"GET /once"
 
 
 def test_curl_waits_for_a_server_that_starts_late(tmp_path):
@@ -118,8 +147,8 @@ def test_curl_waits_for_a_server_that_starts_late(tmp_path):
         trap "kill $!" EXIT
         wait $waiting
     """
-    endings = [exchange["ended_by"] for exchange in record(tmp_path, script, "--upstream", url).exchanges]
-    assert (endings[0], endings[-1]) == ("refused", "complete")
+    run = record(tmp_path, script, "--upstream", url)
+    assert (len(run.events("refused")), [exchange["ended_by"] for exchange in run.exchanges]) == (1, ["complete"])
 
 
 def test_a_client_that_can_only_be_reset_is_told_what_to_catch(tmp_path):

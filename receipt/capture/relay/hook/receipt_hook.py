@@ -20,8 +20,8 @@ _intended: weakref.WeakKeyDictionary[socket.socket, Any] = weakref.WeakKeyDictio
 
 class Hook:
     def __init__(self, settings: str) -> None:
-        self._credentials, ports, *self._upstreams = settings.split()
-        self._own_ports = [int(port) for port in ports.split(",")]
+        self._credentials, port, *self._upstreams = settings.split()
+        self._proxy_port = int(port)
 
     def _wants(self, sock: socket.socket, address: Any) -> bool:
         if sock.family not in (socket.AF_INET, socket.AF_INET6) or sock.type != socket.SOCK_STREAM:
@@ -30,7 +30,7 @@ class Hook:
             return False
         host, port = address[:2]
         if host in THIS_MACHINE or host.startswith("127."):
-            return isinstance(port, int) and 0 < port < 65536 and port not in self._own_ports
+            return isinstance(port, int) and 0 < port < 65536 and port != self._proxy_port
         return _authority(host, port) in self._upstreams
 
     def _ask(self, sock: socket.socket, host: str, port: int) -> int:
@@ -40,7 +40,7 @@ class Hook:
         try:
             with socket.socket() as relay:
                 relay.settimeout(RELAY_WAIT_S)
-                _connect(relay, ("127.0.0.1", self._own_ports[0]))
+                _connect(relay, ("127.0.0.1", self._proxy_port))
                 relay.sendall(head.encode())
                 return int(relay.recv(16))
         except (OSError, ValueError):
