@@ -11,6 +11,7 @@ from receipt.journal.sink import Sink
 from receipt.pins import system
 
 SCAN_S = 45.0  # as seldom as that minute allows, because one scan can take tens of milliseconds
+MOST_KEPT = 50_000  # past this many connections, those that involve no known engine are forgotten
 
 
 class Bypasses:
@@ -22,8 +23,11 @@ class Bypasses:
         self._seen: set[system.Connection] = set()
         self._returned: set[system.Connection] = set()
         self.own_ports: set[int] = set()  # the recorder's connections, and those of an engine to itself
+        self.engine_ports: set[int] = set()
 
     def scan(self) -> None:
+        if len(self._seen) > MOST_KEPT:
+            self._seen = {each for each in self._seen if not self.engine_ports.isdisjoint((each.port, each.far_port))}
         self._seen |= system.connections() or set()
 
     def new_clients(self, engine: Destination) -> set[int]:

@@ -93,6 +93,7 @@ class Servers:
         """This address is an engine's: the user said so, or it was sent a generation request."""
         if destination.address not in self.engines:
             self.engines[destination.address] = destination
+            self._bypasses.engine_ports.add(destination.port)
             self._sink.note(notes.EngineAddress(address=destination.address, host=destination.host))
 
     def foresee(self, process: system.Process) -> None:

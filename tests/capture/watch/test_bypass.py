@@ -1,6 +1,7 @@
 import pytest
 
 from receipt.capture.addresses import Destination
+from receipt.capture.watch import bypass
 from receipt.capture.watch.bypass import Bypasses
 from receipt.pins.system import sockets
 
@@ -16,3 +17,12 @@ def test_a_forwarders_connection_to_its_container_is_no_client_of_the_published_
     monkeypatch.setattr(sockets, "read_text", lambda _: TABLE)
     clients = Bypasses(sink=None).new_clients(Destination(host, 8000))
     assert (0xC001 in clients, 0xC002 in clients) == (True, counted)
+
+
+def test_a_long_run_remembers_only_the_connections_of_engines(monkeypatch):
+    monkeypatch.setattr(bypass, "MOST_KEPT", 1)
+    monkeypatch.setattr(sockets, "read_text", lambda _: TABLE + TABLE.replace(":1F40", ":1F41"))
+    (bypasses := Bypasses(sink=None)).engine_ports.add(8000)
+    bypasses.scan()
+    monkeypatch.setattr(sockets, "read_text", lambda _: TABLE.replace(":C00", ":D00").replace(":1F40", ":0016"))
+    assert [bypasses.new_clients(Destination("127.0.0.1", port)) for port in (8000, 8001)] == [{0xC001}, set()]
