@@ -41,6 +41,9 @@ def rich_draft():
     draft.mark("broken", "negative_control").ask(whole("Wrong."), **options)
     draft.log("held 5 of 9\n")
     draft.event("sample", server=1, swap_bytes=0)
+    for _ in range(2):
+        draft.event("sensors", devices={"memory": {"uncorrected_errors": 0}})
+    draft.event("server_exit", server=1, exit_status=0)
     draft.step(observations={"observations": [{"check": "c", "actual": 1, "expected": 1, "passed": True}]})
     return draft
 

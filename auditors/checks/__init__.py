@@ -12,21 +12,9 @@ from receipt.auditors.findings import Finding
 
 # Each is the name of a module here and of its findings. Findings of one level are reported in this order.
 NAMES = (
-    "drift",
-    *("run", "exactness", "baseline", "speed", "coldness", "coverage", "responses", "degeneration", "expectations"),
-    *(
-        "known_answers",
-        "tools",
-        "formats",
-        "observations",
-        "counters",
-        "pins",
-        "capture",
-        "reported",
-        "modes",
-        "cleanup",
-        "claims",
-    ),
+    *("drift", "run", "exactness", "baseline", "speed", "coldness", "coverage", "responses"),
+    *("hardware", "degeneration", "expectations", "known_answers", "tools", "formats", "observations", "counters"),
+    *("pins", "capture", "reported", "modes", "cleanup", "claims"),
 )
 CHECKS: dict[str, Callable[[Case], Iterable[Reason]]] = {n: import_module(f"{__name__}.{n}").check for n in NAMES}
 # A baseline mode gets these checks of its own. The others are about the run as a whole.

@@ -42,7 +42,7 @@ def devices(run: Run) -> list[Device]:
     """The accelerators of every machine."""
     found = []
     signs = grouped(readings(run, ("engine_processes", "processes", "busy_percent")), lambda reading: reading.node)
-    for node, machine in {None: run.manifest.environment, **run.manifest.nodes}.items():
+    for node, machine in [(None, run.manifest.environment), *run.manifest.nodes.items()]:
         cards = machine.get("accelerators", [])
         servers = run.serving if cards and node is None else []
         on_cpu = [_why_on_cpu(run, server) for server in servers]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from itertools import compress
+from itertools import compress, count
 
 from receipt.auditors import Case, Comparison, Generation, Grade, Record, engine_json, markup
 from receipt.challenge.copies import Copy
@@ -170,6 +170,27 @@ def _incomplete(copy: Copy, case: Case) -> None:
 @kind("the suite marked as failed", "run")
 def _failed(copy: Copy, case: Case) -> None:
     copy.predicate["run"]["exit_status"] = 1
+
+
+@kind("a server marked as crashed", "responses")
+def _crashed(copy: Copy, case: Case) -> bool:
+    judged = {generation.server for generation in case.run.judged}
+    exits = [event for event in case.run.events["server_exit"] if event["server"] in judged]
+    for event in exits[:1]:
+        copy.edit_event(event, exit_status=139)
+    return bool(exits)
+
+
+@kind("an uncorrected memory error added", "hardware")
+def _memory_error(copy: Copy, case: Case) -> bool:
+    errors = count()
+
+    def add_error(event: Record) -> None:
+        if event["type"] == "sensors":
+            event["devices"]["memory"] = {"uncorrected_errors": next(errors)}
+
+    copy.edit_events(add_error)
+    return sum("node" not in event for event in case.run.events["sensors"]) > 1
 
 
 @kind("a step's exit status changed", "run")

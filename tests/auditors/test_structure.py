@@ -49,6 +49,7 @@ BREAKAGES = {
     "reported": lambda draft: with_lines(draft, as_lines(line())),
     "modes": lambda draft: draft.files.update({"policy.toml": b"[modes]\nabsent = 'renamed'"}),
     "capture": lambda draft: draft.predicate.update(capture={"saturated": True}),
+    "hardware": lambda draft: draft.event("sensors", devices={"gpu0": {"hardware_slowdown": 1}}),
     "cleanup": lambda draft: draft.event("cleanup", server=1, survivors=[], open_ports=[8080]),
     "claims": lambda draft: draft.files.update({"policy.toml": claim("SELECT id FROM generations", equals=0).encode()}),
 }
