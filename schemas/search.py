@@ -28,7 +28,7 @@ class TextSearch:
         """The texts that are in the data."""
         if len(self._texts) <= FEW:
             return {text for text in self._texts if text in data}
-        held = set()
+        held: set[bytes] = set()
         for stretch in set(self._stretch.findall(data)):
             held.update(text for _, text in self._within(stretch))
         return held

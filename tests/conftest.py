@@ -28,8 +28,6 @@ def private_user(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
-        # Compiling the rules for providers' keys takes several seconds, so test runs share the result.
-        patch.setenv("KF_RULE_CACHE_DIR", str(Path(sys.prefix, "kingfisher-rules")))
         patch.setenv("COLUMNS", "120")  # so that output wraps the same way under any terminal or test runner
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
         for runtime in ("docker", "podman"):  # stand-ins that list no containers

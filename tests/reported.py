@@ -42,7 +42,7 @@ def sealed_lines(data, journal, seen_s=0.0):
         seen = kinds.ReportedLength(len(REPORTED_OPENING + data)).to_json() | {"t_s": seen_s}
         (journal / NOTES).write_bytes(as_lines(kinds.RunStart(["suite"], "").to_json(), seen))
         redactor = Redactor()
-        return list(Exchanges(Reported(journal, Notes(journal), redactor), set(), redactor, spool).records(None))
+        return list(Exchanges(Reported(journal, Notes(journal)), set(), redactor, spool).records(None))
 
 
 def with_lines(draft, data):

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from receipt.auditors.bundle.patterns import compile_pattern, group_names
 from receipt.auditors.bundle.text import decode_user_file
 from receipt.schemas import limits
 from receipt.schemas.errors import ReceiptError
+from receipt.schemas.patterns import compile_pattern
 from receipt.schemas.validation import field_names, violation
 
 USUAL_SLOWDOWN = 1.1  # the limit on one machine, where the policy sets no max_slowdown
@@ -161,7 +161,7 @@ def _check_meaning(policy: Policy) -> None:
             raise policy.mistake(("claim", index), "it has no bound", "Give it at_least, at_most or equals.")
     for index, log in enumerate(policy.logs):
         try:
-            names = group_names(compile_pattern(log.pattern))
+            names = compile_pattern(log.pattern).names
         except ValueError as error:
             advice = "Patterns use RE2, which is like Python's `re` without look-around or back-references."
             raise policy.mistake(("log", index, "pattern"), str(error), advice) from None

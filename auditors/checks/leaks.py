@@ -7,6 +7,7 @@ from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.run.generation import Generation, named, unescaped
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import counted, shortened
+from receipt.schemas.search import TextSearch
 
 LEAK = Rule("prompt-leaked", "fail", "A reply holds a text that was planted only in another request's prompt.")
 
@@ -39,11 +40,11 @@ def _sent_before(case: Case, into: Generation, owners: list[Generation]) -> list
 
 def _suspects(case: Case, planted: list[str]) -> Iterator[tuple[Generation, list[str]]]:
     """The replies that hold a planted text other than the one that they expect."""
-    from ahocorasick_rs import AhoCorasick  # one pass over a reply finds any number of texts
-
-    search = AhoCorasick(planted)
+    spelled = {text.encode(errors="replace"): text for text in planted}
+    search = TextSearch(spelled)
     for g in case.run.judged:
-        held = {text for said in g.answer.searchable_texts for text in search.find_matches_as_strings(said, True)}
+        said = "\0".join(g.answer.searchable_texts).encode(errors="replace")
+        held = {spelled[text] for text in search.held_by(said)}
         if others := sorted(text for text in held if text not in (g.asked.expected or "")):
             yield g, others
 

@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator, Sequence
 
 from receipt.auditors.bundle.manifest import Record
-from receipt.auditors.bundle.patterns import compile_pattern
 from receipt.auditors.case import Case, once_per_case
 from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.facts.silences import Silence, silences
@@ -18,6 +17,7 @@ from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.servers import Server
 from receipt.auditors.wording import sentence, shortened
 from receipt.schemas import deaths
+from receipt.schemas.patterns import compile_pattern
 
 DIED = Rule("server-crashed", "fail", "A server crashed, or ended by itself while it was still in use.")
 STUCK = Rule("server-stuck", "fail", "A server stopped generating, or stalled in the middle of a reply.")

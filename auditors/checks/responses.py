@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from receipt.auditors.bundle.patterns import compile_pattern
 from receipt.auditors.case import Case
 from receipt.auditors.checks.outages import outages
 from receipt.auditors.checks.reasons import Reason, Rule
@@ -13,6 +12,7 @@ from receipt.auditors.judge.pairing import Group
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.auditors.wording import counted, sentence, shortened
+from receipt.schemas.patterns import compile_pattern
 
 BROKEN = Rule("reply-broken", "fail", "A reply came back broken, although the same request has a good reference.")
 UNANSWERED = Rule("unanswered", "inconclusive", "Requests that the verdict needs got no reply that could be read.")

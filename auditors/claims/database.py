@@ -8,12 +8,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from receipt.auditors.bundle.patterns import compile_pattern, group_names
 from receipt.auditors.bundle.policy import LogTable, Policy, PolicyError, parse_policy
 from receipt.auditors.case import Case, once_per_case
 from receipt.auditors.claims.sandbox import QueryError, Sandbox
 from receipt.auditors.claims.tables import TABLES, Row, place
 from receipt.schemas import limits
+from receipt.schemas.patterns import compile_pattern
 
 LOG_COLUMNS = ("file", "line", "time_s", "block", "mode")
 MAX_GROUPS = 100
@@ -40,7 +40,7 @@ def empty_tables(policy: Policy) -> Sandbox:
     for index, log in enumerate(policy.logs):
         if log.table.lower() in sandbox.tables or log.table.lower().startswith("sqlite_"):
             raise policy.mistake(("log", index, "table"), f"the name {log.table} is taken", "Choose another.")
-        groups = group_names(compile_pattern(log.pattern))[:MAX_GROUPS]
+        groups = compile_pattern(log.pattern).names[:MAX_GROUPS]
         sandbox.create(log.table, [*groups, *(name for name in LOG_COLUMNS if name not in map(str.lower, groups))])
     return sandbox
 

@@ -9,12 +9,11 @@ import weakref
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
 
-from receipt.auditors.bundle.patterns import compile_pattern
 from receipt.schemas import limits
 from receipt.schemas.errors import ReceiptError
+from receipt.schemas.patterns import compile_pattern
 
 # Each takes time in proportion to its arguments. SQLite can't interrupt a function, so no other is let in.
 FUNCTIONS = frozenset(
@@ -57,16 +56,11 @@ class Median:
         return statistics.median(self._values) if self._values else None
 
 
-@lru_cache(maxsize=16)
-def _compiled(pattern: str) -> Any:
-    return compile_pattern(pattern, lines=False)
-
-
 def _matches(pattern: str, text: str) -> bool:
-    compiled = _compiled(pattern)
-    if compiled.programsize * len(text) > MATCH_STEPS:
+    compiled = compile_pattern(pattern, lines=False)
+    if compiled.steps * len(text) > MATCH_STEPS:
         raise OverflowError
-    return bool(compiled.search(text.encode()))
+    return bool(compiled.regex.search(text))
 
 
 def _sqlites_own(function: str) -> Callable[..., Any]:

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
-from receipt.auditors.bundle.patterns import compile_pattern
 from receipt.auditors.run.generation import Cached, Generation, Source
 from receipt.auditors.run.logs import Line
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.servers import Server
 from receipt.schemas import limits
+from receipt.schemas.patterns import compile_pattern
 
 LOGGED_AFTER_S = 0.25  # an engine may log a request just after it has answered
 Match = tuple[Generation, Line]

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from receipt.auditors.bundle.manifest import Record
-from receipt.auditors.bundle.patterns import group_names
 from receipt.auditors.bundle.reader import Bundle
 from receipt.schemas import limits
+from receipt.schemas.patterns import Pattern
 
 # An exponent needs a sign or a decimal point before it, because `1234e5` is more likely the start of a hash.
 NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)?(?:\.\d+(?:[eE][-+]?\d+)?|[eE][-+]\d+)?")
@@ -34,8 +34,7 @@ class Line(NamedTuple):
     until_s: float
 
 
-def _typed(value: bytes | None) -> int | float | str | None:
-    text = value and value.decode(errors="replace")
+def _typed(text: str | None) -> int | float | str | None:
     if text and len(text) < 25 and NUMBER.fullmatch(text):
         digits = text.replace(",", "")
         try:
@@ -43,7 +42,7 @@ def _typed(value: bytes | None) -> int | float | str | None:
         except ValueError:
             return text
         return number if abs(number) < 2**63 else text
-    return None if value is None else text or ""
+    return text
 
 
 class Logs:
@@ -85,21 +84,18 @@ class Logs:
             yield Piece(held, line, after_s, until_s)
 
     def search(
-        self, name: str, pattern: Any, check_time: Callable[[], None] = lambda: None, since_s: float = 0.0
+        self, name: str, pattern: Pattern, check_time: Callable[[], None] = lambda: None, since_s: float = 0.0
     ) -> Iterator[Line]:
         """Each match of a compiled pattern that was written after a time. Groups that are numbers become numbers."""
-        groups = dict(zip(group_names(pattern), sorted(pattern.groupindex.values()), strict=True))
         for piece in self.pieces(name):
             check_time()
             if piece.until_s < since_s:
                 continue
-            text = piece.text.replace(b"\r\n", b"\n")
-            if not text.isascii():
-                text = text.decode(errors="replace").encode()
+            text = piece.text.replace(b"\r\n", b"\n").decode(errors="replace")
             number, position = piece.first_line, 0
             for match in pattern.finditer(text):
                 if match.end() > match.start():
-                    number, position = number + text.count(b"\n", position, match.start()), match.start()
-                    values = {group: _typed(match[index]) for group, index in groups.items()}
-                    yield Line(values, match[0].decode(errors="replace"), number, piece.after_s, piece.until_s)
+                    number, position = number + text.count("\n", position, match.start()), match.start()
+                    values = dict(zip(pattern.names, map(_typed, match.groups()), strict=True))
+                    yield Line(values, text[match.start() : match.end()], number, piece.after_s, piece.until_s)
                 check_time()

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from receipt.auditors.bundle.patterns import compile_pattern, group_names
 from receipt.auditors.bundle.policy import LogTable
 from receipt.auditors.run.generation import Cached, Source
 from receipt.auditors.run.run import Run
+from receipt.schemas.patterns import compile_pattern
 
 COUNTS = ("cached", "prompt", "computed")  # a group has one of these names, with or without `_tokens`
 COLD = "cold"  # where a group of this name matches, nothing was cached
@@ -38,7 +38,7 @@ def _logged(run: Run, tables: Sequence[LogTable]) -> Iterator[tuple[str, str, in
     logs = {step.get("log") for step in run.reply_steps.values()}
     for table in tables if logs else ():
         pattern = compile_pattern(table.pattern)
-        if {*COUNTS, COLD}.isdisjoint(name.removesuffix("_tokens") for name in group_names(pattern)):
+        if {*COUNTS, COLD}.isdisjoint(name.removesuffix("_tokens") for name in pattern.names):
             continue
         for log in filter(logs.__contains__, run.logs.named(table.files)):
             for line in islice(run.logs.search(log, pattern), MOST_MATCHES):

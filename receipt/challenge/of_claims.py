@@ -5,10 +5,11 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from receipt.auditors import Case, Database, Generation, compile_pattern, tested_claims, try_claims
+from receipt.auditors import Case, Database, Generation, tested_claims, try_claims
 from receipt.challenge.copies import Copy
 from receipt.challenge.edits import cut_short, set_cached, set_completion
 from receipt.challenge.kinds import kind
+from receipt.schemas.patterns import compile_pattern
 
 EXTREMES = (10**12, 0)
 MOST_TRIED = 60
@@ -80,23 +81,25 @@ def _log_line(copy: Copy, case: Case) -> bool:
             (name, line) for name in case.run.logs.named(log.files) for line in case.run.logs.search(name, pattern)
         )
         for name, line in islice(lines, 1):
-            match = pattern.search(text := line.text.encode())
+            match = next(pattern.finditer(text := line.text), None)
             numbers = [
                 (index, group) for index, group in enumerate(line.groups) if isinstance(line.groups[group], int | float)
             ]
-            for (index, group), value in ((number, value) for value in EXTREMES for number in numbers if match):
+            if not match:
+                continue
+            for (index, group), value in ((number, value) for value in EXTREMES for number in numbers):
                 database = Database(case)
                 database.size(table)
                 columns = database.sandbox.tables[table]
                 row = list(database.query(f'SELECT * FROM "{table}" LIMIT 1').rows[0])
                 row[list(columns).index(group)] = value
                 database.sandbox.insert(table, [row])
-                start, end = match.span(position := sorted(pattern.groupindex.values())[index])
-                forged = text[:start] + b"%d" % value + text[end:]
-                read_back = pattern.search(forged)
-                if read_back and read_back[position] == b"%d" % value and _breaks(case, database):
+                start, end = match.span(index + 1)
+                forged = f"{text[:start]}{value:d}{text[end:]}"
+                read_back = pattern.regex.search(forged)
+                if read_back and read_back[index + 1] == f"{value:d}" and _breaks(case, database):
                     # Before the first, so that it falls in the same block.
-                    copy.write(name, copy.read(name).replace(text, forged + b"\n" + text, 1))
+                    copy.write(name, copy.read(name).replace(text.encode(), f"{forged}\n{text}".encode(), 1))
                     return True
     return False
 

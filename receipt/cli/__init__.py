@@ -74,7 +74,7 @@ class Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(128 + signal.SIGPIPE)
         except click.ClickException as error:
-            error.message = without_passwords(error.message)
+            vars(error)["message"] = without_passwords(error.message)  # Click prints it
             raise
         except OSError as error:
             failure = ReceiptError(str(error), "Check the path, its permissions and the free disk space.")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from receipt.redact.archives import Repacker, Unsearchable, is_packed
+from receipt.redact.edits import Reader
 from receipt.redact.redactor import Redactor
 
 BLOCK_BYTES = 1 << 22
@@ -59,7 +60,9 @@ def learn_from_file(redactor: Redactor, path: Path) -> None:
     return None
 
 
-def copy_redacted(redactor: Redactor, source: Path, target: Path, ends: Sequence[int] = ()) -> list[int]:
+def copy_redacted(
+    redactor: Redactor, source: Path, target: Path, ends: Sequence[int] = (), readers: Sequence[Reader] = ()
+) -> list[int]:
     """Returns where each of `ends` lies in the copy: at the last line that was whole by then. Raises Unsearchable."""
     target.parent.mkdir(exist_ok=True)
     if is_packed(source):
@@ -70,7 +73,7 @@ def copy_redacted(redactor: Redactor, source: Path, target: Path, ends: Sequence
         opening = os.pread(file.fileno(), 8192, 0)
         text = b"\0" not in opening or (source.parent.name == "logs" and not opening.startswith(UTF_16_MARKS))
         for piece, at_end in _pieces(file, ends):
-            copy.write(redactor.log(piece) if text else redactor.binary(piece))
+            copy.write(redactor.log(piece, readers) if text else redactor.binary(piece))
             if at_end:
                 moved.append(copy.tell())
         return [*moved[:-1], copy.tell()] if moved else []

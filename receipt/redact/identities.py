@@ -1,29 +1,17 @@
-"""Takes out what identifies a person or a network: home folders, user and host names, and private addresses."""
+"""Takes out what identifies a person or a network: those of the run itself, and any others that its logs name."""
 
 import ipaddress
 import re
-from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from itertools import chain
 
+from receipt.redact import machines
+from receipt.redact.edits import Edit
 from receipt.redact.known import spellings
-from receipt.redact.patterns import fast_pattern
+from receipt.redact.placeholders import Placeholders
 from receipt.redact.values import MIN_SECRET_LENGTH
-
-# Names that say nothing of their owner, and mean something else in most logs.
-COMMON_NAMES = frozenset(
-    b"admin build cache client cuda debian default dev docker engine gpu home host linux llama local localhost main"
-    b" model name node ollama prompt python root runner server sglang test ubuntu user value vllm worker".split()
-)
-NAME_LETTER = rb"[\w\x80-\xff]|\\u[0-9a-f]{4}"
-OTHER_HOMES = rb"/(?:home|Users)/(?:%b)(?:[.-]|%b)*" % (NAME_LETTER, NAME_LETTER)
-OCTET = rb"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-PRIVATE_ADDRESS = (
-    rb"\b(?:10\.%b|192\.168|169\.254|172\.(?:1[6-9]|2\d|3[01])|100\.(?:6[4-9]|[7-9]\d|1[01]\d|12[0-7]))\.%b\.%b\b"
-    rb"|\bf(?:[cd][0-9a-f]{2}|e80):[0-9a-f]{0,4}:[0-9a-f:]*[0-9a-f]\b"
-) % (OCTET, OCTET, OCTET)
-# Not part of a longer version number, nor the time that opens a llama.cpp log line.
-LONE_ADDRESS = re.compile(rb"(?<![.-])(?:%b)(?!\.\d| [DIWE] )" % PRIVATE_ADDRESS)
+from receipt.schemas.search import TextSearch
 
 
 def _as_word(name: bytes) -> bytes:
@@ -36,8 +24,7 @@ def _as_word(name: bytes) -> bytes:
     else:
         before = after = b"A-Za-z0-9"
     # The name comes first so that `re` can search for it quickly, and what precedes it is checked afterwards.
-    after_newline_or_colour = rb"(?<=\\[nt]%b)|(?<=[\[;]\dm%b)|(?<=[\[;]\d\dm%b)" % (word, word, word)
-    return rb"%b(?:(?<![%b]%b)|%b)(?![%b])" % (word, before, word, after_newline_or_colour, after)
+    return rb"%b(?:(?<![%b]%b)|(?<=\\[nt]%b))(?![%b])" % (word, before, word, word, after)
 
 
 def _host_names(host: str) -> list[str]:
@@ -50,48 +37,66 @@ def _host_names(host: str) -> list[str]:
 
 
 class Identities:
-    def __init__(self, counts: Counter[str]) -> None:
-        """`counts` receives the number of replacements of each kind."""
-        self._counts = counts
-        self._homes: set[bytes] = set()
-        self._names: dict[bytes, tuple[str, bytes]] = {}  # each name's kind and placeholder
-        self._addresses: dict[bytes, bytes] = {}
+    def __init__(self, placeholders: Placeholders) -> None:
+        self._placeholders = placeholders
+        self._homes: dict[bytes, bytes] = {}  # each spelling of the run's own homes, and its plain one
+        self._names: dict[bytes, str] = {}  # of users and hosts, each with its kind
+        self._search: TextSearch | None = None
 
     def learn(self, home: str = "", user: str = "", host: str = "") -> None:
         if home := home.rstrip("/"):
-            self._homes.update(spellings(home), spellings(home.replace("/", "%2F")))
+            for spelling in [*spellings(home), *spellings(home.replace("/", "%2F"))]:
+                self._homes.setdefault(spelling, spellings(home)[0])
         for kind, names in (("user", [user]), ("host", _host_names(host))):
-            number = 1 + len({placeholder for known, placeholder in self._names.values() if known == kind})
-            for name in (spelling for text in names if text for spelling in spellings(text)):
-                if name.lower() not in COMMON_NAMES and not name.isdigit():
-                    self._names.setdefault(name, (kind, f"REDACTED_{kind.upper()}_{number}".encode()))
+            for name in chain.from_iterable(map(spellings, filter(None, names))):
+                if name not in self._names and name.lower() not in machines.common_names() and not name.isdigit():
+                    self._names[name], self._search = kind, None
+
+    def learn_peers(self, text: bytes) -> None:
+        """A peer's name goes from wherever else it stands too, unless it could be an ordinary word."""
+        for name in {text[start:end] for start, end, _ in machines.peers(text)}:
+            if machines.MACHINE_LIKE.match(name) or b"-" in name:
+                self.learn(host=name.decode())
 
     def distinctive(self) -> dict[bytes, str]:
         """The homes and names that are too long to turn up by chance, each with its kind."""
-        names = {name: kind for name, (kind, _) in self._names.items() if len(name) >= MIN_SECRET_LENGTH}
+        names = {name: kind for name, kind in self._names.items() if len(name) >= MIN_SECRET_LENGTH}
         return dict.fromkeys(self._homes, "home") | names
 
-    def without_homes(self, data: bytes) -> bytes:
-        for home in sorted(self._homes, key=len, reverse=True):
-            if home in data:
-                data = self._replace("home", re.escape(home) + rb"(?![\w-])", b"/REDACTED_HOME", data)
-        if b"/home/" in data or b"/Users/" in data:
-            data = self._replace("home", OTHER_HOMES, b"/REDACTED_HOME", data)
-        return data
+    def own_homes(self, text: bytes) -> Iterator[Edit]:
+        for spelling, home in self._homes.items():
+            for match in re.finditer(re.escape(spelling) + rb"(?![\w-])", text) if spelling in text else ():
+                yield Edit(*match.span(), self._placeholders.of("home", home), "home")
 
-    def without_any(self, data: bytes, short_names: bool = True, addresses: bool = True) -> bytes:
-        data = self.without_homes(data)
-        for name, (kind, placeholder) in sorted(self._names.items(), key=lambda item: -len(item[0])):
-            if name in data and (short_names or len(name) >= MIN_SECRET_LENGTH):
-                data = self._replace(kind, _as_word(name), placeholder, data)
-        if addresses and fast_pattern(PRIVATE_ADDRESS).search(data):
-            data = self._replace("address", LONE_ADDRESS, self._address, data)
-        return data
+    def homes(self, text: bytes) -> Iterator[Edit]:
+        yield from self.own_homes(text)
+        yield from _edits(machines.homes(text))
 
-    def _address(self, match: re.Match[bytes]) -> bytes:
-        return self._addresses.setdefault(match[0], f"REDACTED_ADDRESS_{len(self._addresses) + 1}".encode())
+    def folders(self, path: bytes) -> Iterator[Edit]:
+        """What the folders of a path give away. One that is a plain word may be named after a model, as its host is."""
+        yield from self.homes(path)
+        yield from _edits(machines.users_folders(path))
+        for named in self._known_names(path):
+            if b"/" in path[named.end :] and (named.kind == "user" or not path[named.start : named.end].isalpha()):
+                yield from _edits([named])
 
-    def _replace(self, kind: str, pattern: bytes | re.Pattern[bytes], placeholder: Any, data: bytes) -> bytes:
-        data, count = re.subn(pattern, placeholder, data)
-        self._counts[kind] += count
-        return data
+    def everything(self, text: bytes, short_names: bool = True, addresses: bool = True) -> Iterator[Edit]:
+        yield from self.homes(text)
+        for named in self._known_names(text):
+            if short_names or named.end - named.start >= MIN_SECRET_LENGTH:
+                yield from _edits([named])
+        for find in (machines.users_folders, machines.accounts, machines.internal_hosts, machines.peers):
+            yield from _edits(find(text))
+        if addresses:
+            yield from _edits(machines.private_addresses(text))
+
+    def _known_names(self, text: bytes) -> Iterator[machines.Named]:
+        self._search = self._search or TextSearch(self._names)
+        for name in sorted(self._search.held_by(text)):
+            for match in re.finditer(_as_word(name), text):
+                yield machines.Named(*match.span(), self._names[name])
+
+
+def _edits(found: Iterable[machines.Named]) -> Iterator[Edit]:
+    for start, end, kind in found:
+        yield Edit(start, end, b"", kind, certain=False)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -12,23 +11,14 @@ from typing import Any
 # A terminal's colour code, as it is printed or as JSON and reprs spell it.
 COLOUR = re.compile(rb"\x1b(?:\[[\d;:]*[mK]|\(B)")
 SPELLED_COLOUR = re.compile(rb"(?:\x1b|\\+(?:u001[bB]|x1[bB]|033))(?:\[[\d;:]*[mK]|\(B)")
-COLOUR_BYTES = b"\x1b[0123456789;:mK(B" + b"\\uxb"  # every byte that either pattern can match
 
 
 @lru_cache(maxsize=None)  # noqa: UP033 (Python 3.8)
-def fast_pattern(pattern: str | bytes) -> Any:
-    """Compiles a pattern for bytes with RE2, which scans a large log many times faster than `re`."""
-    import re2
+def fast_pattern(pattern: bytes) -> Any:
+    """Compiles a pattern with an engine that never backtracks, and scans a large log many times faster than `re`."""
+    import real
 
-    options = re2.Options()
-    options.encoding = re2.Options.Encoding.LATIN1
-    return re2.compile(pattern.encode() if isinstance(pattern, str) else pattern, options)
-
-
-def may_hold_any(data: bytes, texts: Iterable[bytes]) -> bool:
-    """False only if none of the texts is in the data, even with colour codes inside it. Much quicker than stripping."""
-    remains = data.translate(None, COLOUR_BYTES)
-    return any(text.translate(None, COLOUR_BYTES) in remains for text in texts)
+    return real.compile(pattern)
 
 
 class Stripped:
@@ -38,22 +28,17 @@ class Stripped:
         self._data = data
         self._decoration = decoration or _colours_in(data)
         self.text = self._decoration.sub(b"", data) if self._decoration else data
+        self._places: list[int] | None = None  # of each decoration in `text`
+        self._removed = [0]  # the bytes that the decorations before each place took
 
-    def replaced(self, replacements: Iterable[tuple[int, int, bytes]]) -> tuple[bytes, int]:
-        """The original with each (start, end) of `text` replaced, and how many were. Overlapping ones become one."""
-        ordered = sorted(replacements, key=lambda replacement: (replacement[0], -replacement[1]))
-        if not ordered:
-            return self._data, 0
-        spans = [match.span() for match in self._decoration.finditer(self._data)] if self._decoration else []
-        removed = [0, *accumulate(end - start for start, end in spans)]
-        places = [start - before for (start, _), before in zip(spans, removed)]  # noqa: B905 (Python 3.8)
-        parts, position = [], 0
-        for start, end, placeholder in ordered:
-            start += removed[bisect_right(places, start)]
-            if start >= position:
-                parts += [self._data[position:start], placeholder]
-            position = max(position, end + removed[bisect_left(places, end)])
-        return b"".join([*parts, self._data[position:]]), len(parts) // 2
+    def original(self, start: int, end: int) -> tuple[int, int]:
+        """Where a stretch of `text` lies in the data."""
+        if self._places is None:
+            spans = [match.span() for match in self._decoration.finditer(self._data)] if self._decoration else []
+            self._removed += accumulate(stop - begin for begin, stop in spans)
+            self._places = [begin - before for (begin, _), before in zip(spans, self._removed)]  # noqa: B905 (3.8)
+        start += self._removed[bisect_right(self._places, start)]
+        return start, end + self._removed[bisect_left(self._places, end)]
 
 
 def _colours_in(data: bytes) -> re.Pattern[bytes] | None:

@@ -3,10 +3,12 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import accumulate
 from typing import Any
+
+from receipt.redact.edits import distinct
+from receipt.redact.known import KnownSecrets
 
 EVENT = re.compile(rb"^(data: ?)?(\{.*\})(?=\r?$)", re.MULTILINE)
 TOKEN_KEYS = frozenset(
@@ -16,7 +18,7 @@ TOKEN_KEYS = frozenset(
 Slot = tuple[Any, Any]  # a container, and the key of a string in it
 
 
-def without_split_secrets(body: bytes, secrets: Mapping[bytes, bytes], prompted: bool) -> tuple[bytes, int]:
+def without_split_secrets(body: bytes, secrets: KnownSecrets, prompted: bool) -> tuple[bytes, int]:
     """The body and the number of replacements. `prompted` says that its own request held a secret."""
     events = {}
     for match in list(EVENT.finditer(body)):
@@ -29,11 +31,7 @@ def without_split_secrets(body: bytes, secrets: Mapping[bytes, bytes], prompted:
     for event in events.values():
         for path, slot in _strings(event, ()):
             channels[path].append(slot)
-    count = sum(
-        _replace(slots, secret.decode(), mark.decode())
-        for slots in channels.values()
-        for secret, mark in secrets.items()
-    )
+    count = sum(_replace(slots, secrets) for slots in channels.values())
     if not count and not prompted:
         return body, 0
     parts, position = [], 0
@@ -56,14 +54,18 @@ def _strings(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...
             yield from _strings(item, below)
 
 
-def _replace(slots: list[Slot], secret: str, placeholder: str) -> int:
-    pieces = [container[key] for container, key in slots]
-    found = [match.span() for match in re.finditer(re.escape(secret), "".join(pieces))]
-    for (container, key), piece, offset in zip(slots, pieces, accumulate(map(len, pieces), initial=0), strict=False):
-        for start, end in reversed(found):
-            if start < offset + len(piece) and end > offset:
-                mark = placeholder if start >= offset else ""
-                container[key] = container[key][: max(0, start - offset)] + mark + container[key][end - offset :]
+def _replace(slots: list[Slot], secrets: KnownSecrets) -> int:
+    pieces = [container[key].encode(errors="surrogatepass") for container, key in slots]
+    found = distinct(secrets.in_evidence(b"".join(pieces)))
+    offset = 0
+    for (container, key), piece in zip(slots, pieces, strict=True) if found else ():
+        clean = piece
+        for edit in reversed(found):
+            if edit.start < offset + len(piece) and edit.end > offset:
+                mark = edit.placeholder if edit.start >= offset else b""
+                clean = clean[: max(0, edit.start - offset)] + mark + clean[edit.end - offset :]
+        container[key] = clean.decode(errors="surrogatepass")
+        offset += len(piece)
     return len(found)
 
 

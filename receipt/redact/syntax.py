@@ -1,6 +1,6 @@
 """The patterns for how logs and command lines write a name and its value. `wording.py` judges what they find.
 
-They are for bytes. Those left as plain strings are searched for with RE2 as well as `re`, so they use no lookaround.
+They are for bytes. Those left as plain strings are searched for with `fast_pattern` as well as `re`.
 """
 
 import re
@@ -85,6 +85,10 @@ PASSWORD_BY_PLACE = b"|".join(
         rb"""(?i:%3A%2F%2F(?:[\w.~-]|%25)*%3A((?:[\w.~!*-]|%25)+)%40)""",  # a URL that is percent-encoded as a whole
         rb"""\bmysql[a-z]*(?: [^\n|;]*?)? -p['"]?([^\s'"\\]+)""",
         rb"""\becho (?:-n )?['"]?([^\s'"\\|]+)['"]? *\| *(?:sudo )?(?:docker|podman|\w+ (?:registry|auth)) login\b""",
+        # Under `set -x` the two sides of that pipe get a line each, in either order.
+        rb"""\+ (?:echo(?: -n)?|printf \S+) '?([^\s']+)'?\r?\n\++ [^\n]*--(?:password-stdin|with-token)""",
+        rb"""--(?:password-stdin|with-token)[^\n]*\n\++ (?:echo(?: -n)?|printf \S+) '?([^\s']+)""",
+        rb"""\b(?:redis|valkey)-[a-z]+(?: [^\n|;]*?)? -a ['"]?([^\s'"\\]+)""",
     ]
 )
 NAMELESS = b"|".join([USER_INFO, LOGIN_OPTION, COOKIES, LOGIN_ARGUMENT, LOGIN_PAIR, PASSWORD_BY_PLACE])

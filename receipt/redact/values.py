@@ -25,7 +25,7 @@ class Look(IntEnum):
 NEVER_SECRET = re.compile(
     r"""(?x)
       (?i:none|null|nil|true|false|yes|no|on|off|undefined) | \W*
-    | .*REDACTED.* | [Xx]{4,}                                         # already removed
+    | .*REDACTED.* | [Xx]{4,} | [\w-]{0,8}0{16,}                                # already removed
     | .*\ufffd.*                                                      # bytes that are no text
     | \$\{.* | \$\(.* | \$[A-Za-z_]+\d?                               # a shell variable
     | (?:~|\.{1,2})/.* | /[A-Za-z_.][a-z_.-]+\d{0,2}(?:/.*)?          # a path

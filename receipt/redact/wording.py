@@ -79,6 +79,8 @@ class _Pair:
         self._hint = self._hint_of_name()
 
     def _hint_of_name(self) -> Hint:
+        if "REDACTED" in self._name:  # a placeholder of ours, as in `mysql -pREDACTED_SECRET_1 db`
+            return Hint.NONE
         alone = hint(self._name)
         if self._in_query and (alone or last_word(self._name) in syntax.URL_SIGNATURES):
             return Hint.CERTAIN

@@ -13,14 +13,13 @@ from pathlib import Path
 from receipt import __version__
 from receipt.journal import notes as kinds
 from receipt.journal.folder import RUN, TRAFFIC, RecorderError, journal_folder
-from receipt.redact import providers
 from receipt.redact.redactor import Redactor
 from receipt.schemas import EVENTS, EXCHANGES, FORMAT, MANIFEST, POLICY
 from receipt.seal import advice, refusals
 from receipt.seal import notes as journal_notes
 from receipt.seal.exchanges import Exchanges
 from receipt.seal.notes import Notes, Record, ServerList, details
-from receipt.seal.redacting import clean_policy, copy_files, redacted, taught_redactor
+from receipt.seal.redacting import copy_files, redacted, taught_redactor
 from receipt.seal.reported import Reported
 from receipt.seal.signing import SigningError, SigningKey, throwaway_key
 from receipt.seal.sizes import nears_a_limit
@@ -90,8 +89,9 @@ def is_sealed_from(bundle: Path, start: kinds.RunStart) -> bool:
 def _write(journal: Path, draft: Path) -> Sealed:
     notes, traffic = Notes(journal), Traffic(journal / TRAFFIC)
     files = sorted([*journal.glob("logs/*"), *journal.glob("files/*")])
-    redactor = taught_redactor(journal, notes, files)
-    reported = Reported(journal, notes, redactor)
+    policy = b"".join(path.read_bytes() for path in journal.glob(POLICY))
+    redactor = taught_redactor(policy, notes, files)
+    reported = Reported(journal, notes)
     with tempfile.TemporaryFile(dir=journal) as spool:
         engines = {note.address for note in notes[kinds.EngineAddress]}
         exchanges = Exchanges(chain(traffic, reported), engines, redactor, spool)
@@ -101,8 +101,7 @@ def _write(journal: Path, draft: Path) -> Sealed:
     if exchanges.unreadable:
         why = "their content encoding can't be read, so they couldn't be searched for secrets"
         withheld.append(kinds.Unavailable(f"the bodies of {exchanges.unreadable} messages", why))
-    names = copy_files(redactor, notes, files, draft, withheld)
-    (draft / POLICY).write_bytes(clean_policy(redactor, b"".join(path.read_bytes() for path in journal.glob(POLICY))))
+    names = copy_files(redactor, notes, policy, files, draft, withheld)
 
     duration_s = max(notes.last_s, traffic.last_ns / 1e9)
     pins = list(journal_notes.pins(notes, servers, redactor))
@@ -121,8 +120,6 @@ def _write(journal: Path, draft: Path) -> Sealed:
         *withheld,
         *refusals.refusals_left_out(traffic.refusals_left_out, exchanges.kept),
     ]
-    if failure := providers.failure():
-        unavailable.append(kinds.Unavailable("the search for keys in most providers' formats", failure))
     predicate = {
         "format": FORMAT,
         "recorder": __version__,

@@ -6,15 +6,17 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import IO, Any
 
+from receipt.redact.edits import Reader
 from receipt.redact.redactor import REMOVED, Redactor
 from receipt.redact.secrets import header_secrets, text_secrets
 from receipt.redact.split_secrets import without_split_secrets
-from receipt.schemas import dialect_of
+from receipt.schemas import REPORTED_METHOD, dialect_of
 from receipt.schemas.compression import UnreadableEncoding, content_encoding, decode_content
+from receipt.seal.redacting import FIELD_NAMES
 from receipt.seal.sizes import BodySizes
 from receipt.seal.traffic import Exchange, Headers
 from receipt.seal.writer import as_text
@@ -26,6 +28,7 @@ KEPT_HEADERS = re.compile(
     re.IGNORECASE,
 )
 LABEL_PREFIX = "x-receipt-"
+MODEL_NAME = re.compile(rb'"model":\s*"(?:[^"]*/)?([^"/]+)"')
 MODEL_FIELD = re.compile(rb'("model":\s*")([^"/]*/(?:[^"\\]|\\[^"])*)')
 
 
@@ -38,6 +41,8 @@ class Exchanges:
         self._index: list[tuple[int, int, str]] = []
         self._secret_prompted = False
         self._model_paths: dict[bytes, bytes] = {}
+        self._metadata = lru_cache(1024)(redactor.metadata)  # nearly every exchange repeats its headers and address
+        self._text = lru_cache(1024)(redactor.text)
         self.kept = set(kept)
         self.unreadable = self.generations = 0
         self.sizes = BodySizes()
@@ -64,10 +69,15 @@ class Exchanges:
     def _learn(self, exchange: Exchange, generation: bool) -> None:
         for name, value in (*exchange.request_headers, *exchange.headers):
             self._redactor.learn_secrets(header_secrets(name, value))
+            if name.lower() == f"{LABEL_PREFIX}expect" and exchange.method == REPORTED_METHOD:
+                self._redactor.sought_in_evidence.add(value.encode("latin-1"))
         self._redactor.learn_secrets(text_secrets(exchange.target))
         with suppress(UnreadableEncoding):
             sent = bytes(exchange.request_body)
-            self._redactor.learn_from_body(_plain(exchange.request_headers, sent, [len(sent)])[0])
+            request, _ = _plain(exchange.request_headers, sent, [len(sent)])
+            self._redactor.learn_from_body(request)
+            if generation and (model := MODEL_NAME.search(request)):
+                self._redactor.own_names.add(model[1])
         if exchange.way == "reported":  # the suite wrote this reply itself, and may have added fields of its own
             self._redactor.learn_from_body(exchange.body)
         elif not generation:
@@ -91,16 +101,20 @@ class Exchanges:
         server = None if exchange.connected_ns is None else server_at(exchange.address, exchange.connected_ns / 1e9)
         generation = bool(dialect_of(exchange.method, exchange.target))
         sent, secrets_before = bytes(exchange.request_body), redactor.counts["secret"]
-        scrub: Callable[[bytes], bytes] = self._generated if generation else redactor.metadata
+        generated = redactor.evidence if exchange.method == REPORTED_METHOD else redactor.secrets
+        scrub: Callable[[bytes], bytes] = partial(self._generated, generated) if generation else redactor.metadata
         request, _ = self._message(exchange.request_headers, sent, [len(sent)], scrub)
         prompted = generation and redactor.counts["secret"] > secrets_before
         self._secret_prompted |= prompted
         start_us = last_us = exchange.start_ns // 1000
         response = None
         if exchange.status:
-            scrub = partial(self._reply, prompted) if generation and exchange.status == 200 else redactor.metadata
             if exchange.method == "GET":
-                scrub = redactor.log
+                scrub = partial(redactor.log, readers=[Reader(FIELD_NAMES, FIELD_NAMES)])
+            elif generation and exchange.status == 200:
+                scrub = partial(self._reply, scrub, prompted)
+            else:
+                scrub = redactor.metadata
             response, ends = self._message(exchange.headers, exchange.body, exchange.read_ends, scrub)
             # Times stamped on different cores can be slightly out of order.
             times = list(accumulate((time_ns // 1000 for time_ns in exchange.read_ns), max, initial=start_us))
@@ -110,23 +124,24 @@ class Exchanges:
             response["read_us"] = [later - earlier for earlier, later in pairwise(times)]
         return {
             "server": server,
-            "address": redactor.text(exchange.address),
+            "address": self._text(exchange.address),
             "way": exchange.way,
             "start_s": start_us / 1e6,
             "end_s": max(exchange.end_ns // 1000, last_us) / 1e6,
             "ended_by": exchange.ended_by,
-            "request": {"method": exchange.method, "target": self._target(exchange.target), **request},
+            "request": {"method": exchange.method, "target": self._target(exchange.target, generation), **request},
             "response": response,
         }
 
-    def _target(self, target: str) -> str:
+    def _target(self, target: str, generation: bool) -> str:
         """User and host names are left in a path: redacting a user called `chat` would change the route."""
         path, mark, query = target.partition("?")
-        return self._redactor.label(path) + self._redactor.text(mark + query)
+        scrub = self._redactor.query if generation else self._redactor.text
+        return self._redactor.label(path) + (mark and scrub(mark + query))
 
-    def _generated(self, body: bytes) -> bytes:
+    def _generated(self, scrub: Callable[[bytes], bytes], body: bytes) -> bytes:
         """Only known secrets are taken out of a prompt or reply, and private names out of its `model` field."""
-        body = self._redactor.secrets(body)
+        body = scrub(body)
         for field, path in dict.fromkeys(MODEL_FIELD.findall(body)):  # once, though every event of a stream repeats it
             body = body.replace(field + path + b'"', field + self._model_path(path) + b'"')
         return body
@@ -141,11 +156,11 @@ class Exchanges:
             self._model_paths[path] = clean
         return self._model_paths[path]
 
-    def _reply(self, prompted: bool, body: bytes) -> bytes:
+    def _reply(self, scrub: Callable[[bytes], bytes], prompted: bool, body: bytes) -> bytes:
         if self._secret_prompted:  # a model can repeat only a secret that someone has told it
-            body, count = without_split_secrets(body, self._redactor.generated_secrets(), prompted)
+            body, count = without_split_secrets(body, self._redactor.known, prompted)
             self._redactor.counts["secret"] += count
-        return self._generated(body)
+        return scrub(body)
 
     def _message(
         self, headers: Headers, body: bytes, ends: list[int], scrub: Callable[[bytes], bytes]
@@ -171,9 +186,9 @@ class Exchanges:
             sent = self._redactor.secrets(value.encode("latin-1"))
             return (sent if name.lower().endswith("expect") else self._redactor.homes(sent)).decode("latin-1")
         if name.lower() == "host":
-            return self._redactor.text(value)
+            return self._text(value)
         if KEPT_HEADERS.fullmatch(name):
-            return self._redactor.metadata(value.encode("latin-1"), names=False).decode("latin-1")
+            return self._metadata(value.encode("latin-1"), short_names=False).decode("latin-1")
         self._redactor.counts["header"] += 1
         return REMOVED
 

@@ -119,7 +119,8 @@ def pins(notes: Notes, servers: ServerList, redactor: Redactor) -> Iterator[Reco
             pin["value"] = redactor.text(pin["value"], addresses=pin["kind"] not in ("package", "toolchain"))
         if "step" in pin:
             pin["step"] = redactor.label(pin["step"])
-        yield pin | {"name": redactor.text(pin["name"], addresses=False)}
+        name = redactor.text(pin["name"], random=True) if pin["kind"] == "command" else redactor.pin_name(pin["name"])
+        yield pin | {"name": name}
 
 
 def _hash_late(note: Record) -> Record:

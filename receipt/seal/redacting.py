@@ -1,23 +1,30 @@
-"""Applies the redactor to a journal: teaches it the run's secrets, then cleans records, files and the policy."""
+"""Applies the redactor to a journal: teaches it the run's secrets, then cleans records and files."""
 
-import tomllib
+import re
 from pathlib import Path
 
 from receipt.capture.addresses import is_loopback
 from receipt.journal import notes as kinds
-from receipt.redact.archives import Unsearchable
+from receipt.redact.archives import Unsearchable, is_packed
+from receipt.redact.edits import Reader
 from receipt.redact.files import copy_redacted, learn_from_file
 from receipt.redact.known import encoded
 from receipt.redact.redactor import Redactor
 from receipt.redact.secrets import process_secrets, text_secrets
 from receipt.schemas import POLICY, is_litter
+from receipt.schemas.patterns import compile_pattern
 from receipt.seal.notes import Notes, Record
+from receipt.seal.policy import readers_of, sealed_policy, teach_policy
 
 # Free text from the machine. Modes, workloads and the names of steps and checks must go on matching the policy.
 TEXT_FIELDS = ("address", "what", "why", "error")
+# The audit finds a value by the name of its counter, JSON key or XML tag, so no host or user is read into these.
+FIELD_NAMES = compile_pattern(r'^(?P<counter>[a-z_]+:\w+|\w+_total)[{ ]|"(?P<key>[a-z_]+)"\s*:|(?P<label>\w+)="')
+# A claim finds a test by its name.
+JUNIT_NAMES = compile_pattern(r'<(?P<tag>/?\w+)| (?:class)?name="(?P<test>[^"]*)"|(?P<attribute>\w+)="')
 
 
-def taught_redactor(journal: Path, notes: Notes, files: list[Path]) -> Redactor:
+def taught_redactor(policy: bytes, notes: Notes, files: list[Path]) -> Redactor:
     redactor = Redactor()
     for identity in notes[kinds.Identity]:
         redactor.learn_identity(**identity.details())
@@ -39,9 +46,22 @@ def taught_redactor(journal: Path, notes: Notes, files: list[Path]) -> Redactor:
     texts += {note.server: note.body for note in notes[kinds.Scrape] if note.kind != "info" and note.body}.values()
     for text in texts:
         redactor.learn_from(encoded(text))
-    for path in [*files, *journal.glob(POLICY)]:
+    for path in files:
         learn_from_file(redactor, path)
+    teach_policy(redactor, policy)
+    _teach_pins(redactor, notes)
     return redactor
+
+
+def _teach_pins(redactor: Redactor, notes: Notes) -> None:
+    """A hash or a file's name that a pin states needs no hiding in a log."""
+    for note in notes[kinds.Hash]:
+        redactor.unexplained.explain(encoded(note.sha256))
+    for pin in notes[kinds.Pin]:
+        for stated in re.findall(r"\b[0-9a-f]{16,}\b", f"{pin.sha256} {pin.value}"):
+            redactor.unexplained.explain(encoded(stated))
+        if pin.identity and not (file_name := pin.name.rpartition("/")[2]).isalnum():
+            redactor.own_names.add(encoded(file_name))
 
 
 def redacted(redactor: Redactor, record: Record) -> Record:
@@ -54,7 +74,7 @@ def redacted(redactor: Redactor, record: Record) -> Record:
         elif key in ("survivors", "workers"):
             clean[key] = [redacted(redactor, process) for process in value]
         elif key == "body" and value:
-            clean[key] = redactor.log(encoded(value)).decode(errors="replace")
+            clean[key] = redactor.log(encoded(value), [Reader(FIELD_NAMES, FIELD_NAMES)]).decode(errors="replace")
         elif key in TEXT_FIELDS:
             clean[key] = redactor.text(value)
         elif key in ("name", "mode", "workload"):
@@ -63,18 +83,29 @@ def redacted(redactor: Redactor, record: Record) -> Record:
 
 
 def copy_files(
-    redactor: Redactor, notes: Notes, files: list[Path], draft: Path, withheld: list[kinds.Unavailable]
+    redactor: Redactor, notes: Notes, policy: bytes, files: list[Path], draft: Path, withheld: list[kinds.Unavailable]
 ) -> dict[str, str]:
-    """Returns each file's name in the bundle: a log may be named after its host."""
+    """Copies the policy too. Returns each file's name in the bundle: a log may be named after its host."""
+    (draft / POLICY).write_bytes(sealed := sealed_policy(redactor, policy))
+    observations = {note.observations for note in notes[kinds.StepEnd]}
+    junit = {name for note in notes[kinds.StepEnd] for name in note.junit}
     names: dict[str, str] = {}
     for path in files:
-        folder, growth = path.parent.name, notes.logs.get(f"{path.parent.name}/{path.name}", [])
-        name = f"{folder}/{redactor.text(path.name)}"
+        recorded = f"{path.parent.name}/{path.name}"
+        growth = notes.logs.get(recorded, [])
+        name = f"{path.parent.name}/{redactor.text(path.name)}"
         while name in names.values() or is_litter(name):
             name += "_"
-        names[f"{folder}/{path.name}"] = name
+        names[recorded] = name
+        (draft / name).parent.mkdir(exist_ok=True)
+        if recorded in observations and not is_packed(path):
+            (draft / name).write_bytes(redactor.evidence(path.read_bytes()))
+            continue
+        readers = readers_of(name, policy, sealed)
+        if recorded in junit:
+            readers.append(Reader(JUNIT_NAMES, JUNIT_NAMES))
         try:
-            ends = copy_redacted(redactor, path, draft / name, [note.end for note in growth])
+            ends = copy_redacted(redactor, path, draft / name, [note.end for note in growth], readers)
         except Unsearchable:
             (draft / name).write_bytes(b"")
             ends = [0] * len(growth)
@@ -85,19 +116,3 @@ def copy_files(
     for lost in notes.logs.keys() - names.keys():  # the disk was full
         del notes.logs[lost]
     return names
-
-
-def clean_policy(redactor: Redactor, policy: bytes) -> bytes:
-    """A short name may also be a word of the policy, so names go only where the claims are the same without them."""
-    counts = redactor.counts.copy()
-    clean = redactor.metadata(policy)
-    try:
-        before, after = (tomllib.loads(text.decode("utf-8-sig")) for text in (policy, clean))
-        if all(
-            before.get(key) == after.get(key) for key in {*before, *after} - {"record", "notes", "not_run", "title"}
-        ):
-            return clean
-    except ValueError:
-        pass
-    redactor.counts = counts
-    return redactor.metadata(policy, names=False)

@@ -10,7 +10,6 @@ from typing import Any
 
 from receipt.journal import notes as kinds
 from receipt.journal.folder import REPORTED, REPORTED_OPENING, step_output
-from receipt.redact.redactor import Redactor
 from receipt.schemas import REPORTED_METHOD, reported
 from receipt.seal.notes import Notes
 from receipt.seal.traffic import Exchange
@@ -26,8 +25,8 @@ OVERWRITTEN = "the suite overwrote or removed the file. Append to it, with `>>` 
 class Reported:
     """The generations that the suite reported. Iterate once, and then read `warnings`."""
 
-    def __init__(self, journal: Path, notes: Notes, redactor: Redactor) -> None:
-        self._journal, self._notes, self._redactor = journal, notes, redactor
+    def __init__(self, journal: Path, notes: Notes) -> None:
+        self._journal, self._notes = journal, notes
         self._path = journal / REPORTED
         self._lengths = notes[kinds.ReportedLength]
         self._bad_lines: list[str] = []
@@ -38,9 +37,6 @@ class Reported:
 
     def __iter__(self) -> Iterator[Exchange]:
         for exchange in chain(self._steps(), self._lines() if self._path.is_file() else ()):
-            # Unlike a prompt sent over HTTP, these often name files. Secrets are taken out with those of all exchanges.
-            exchange.request_body = bytearray(self._redactor.homes(bytes(exchange.request_body)))
-            exchange.body = self._redactor.homes(exchange.body)
             exchange.read_ends = [len(exchange.body)]
             yield exchange
 

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 from receipt.auditors import Audit, Run
+from receipt.redact.edits import Edit, applied
 from receipt.redact.known import encoded
 from receipt.redact.patterns import Stripped
 from receipt.redact.redactor import REMOVED
@@ -18,7 +19,7 @@ from receipt.redact.values import MIN_SECRET_LENGTH
 from receipt.schemas import MANIFEST
 from receipt.schemas.errors import printable
 from receipt.schemas.search import TextSearch
-from receipt.share.scan import Suspect, credentials_in, is_distinctive, scan_for_credentials, unescaped
+from receipt.share.scan import BLOCK_BYTES, Suspect, credentials_in, is_distinctive, scan_for_credentials, unescaped
 
 MOST_LISTED = 30
 # A report cuts long texts short, and shows a reply from where it diverges, so a part of a secret counts too.
@@ -47,7 +48,7 @@ class Gate:
             cited = {number for finding in audit.findings for number in finding.exchanges}
             gate.learn_run(case.run, cited)
             for other in (case.outside, case.against and case.against.baseline.case.run):
-                if other and other is not case.run:
+                if other and other.bundle is not case.run.bundle:
                     gate.learn_run(other, None if cited else ())
         return gate
 
@@ -56,11 +57,21 @@ class Gate:
         self.learn(b"".join(dict(run.bundle.contents())[MANIFEST]))
         if exchanges is not None and not exchanges:
             return
-        for exchange in run.bundle.exchanges(exchanges, replies=False):
-            self.learn(exchange.request.text())
-        for generation in run.generations:
-            if exchanges is None or generation.id in exchanges:
-                self.learn("\n".join(generation.answer.searchable_texts))
+        self._learn_each(exchange.request.text() for exchange in run.bundle.exchanges(exchanges, replies=False))
+        cited = (generation for generation in run.generations if exchanges is None or generation.id in exchanges)
+        self._learn_each(text for generation in cited for text in generation.answer.searchable_texts)
+
+    def _learn_each(self, texts: Iterable[str]) -> None:
+        """A search has a fixed cost, so texts are searched a block at a time, and a repeated one only once."""
+        block: dict[str, None] = {}
+        size = 0
+        for text in texts:
+            if text not in block:
+                block[text], size = None, size + len(text)
+            if size > BLOCK_BYTES:
+                self.learn("\n\n".join(block))
+                block, size = {}, 0
+        self.learn("\n\n".join(block))
 
     def learn(self, source: str | bytes) -> None:
         data = encoded(source) if isinstance(source, str) else source
@@ -102,8 +113,8 @@ class _Remover:
 
     def clean(self, text: str) -> str:
         plain = Stripped(encoded(text), MARKUP)
-        clean, count = plain.replaced(self._places(plain.text))
-        return clean.decode(errors="replace") if count else text
+        edits = [Edit(*plain.original(start, end), mark) for start, end, mark in self._places(plain.text)]
+        return applied(encoded(text), edits).decode(errors="replace") if edits else text
 
     def clean_value(self, value: Any) -> Any:
         if isinstance(value, dict):

@@ -9,12 +9,13 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 from receipt.auditors import Bundle, Exchange
+from receipt.redact import machines
 from receipt.redact.archives import GZIP, MAGIC
-from receipt.redact.identities import LONE_ADDRESS, OTHER_HOMES, PRIVATE_ADDRESS
 from receipt.redact.known import encoded
 from receipt.redact.patterns import Stripped, fast_pattern
 from receipt.redact.providers import PRIVATE_KEY
@@ -25,13 +26,7 @@ from receipt.schemas import EVENTS, EXCHANGES
 
 BLOCK_BYTES = 1 << 20
 CREDENTIAL = "a credential"
-HOME_PATH = OTHER_HOMES + rb"|[\s\"'=:]/root/|(?i:C:\\+Users\\+\w+)"
-INTERNAL = r"(?:internal|intranet|corp|lan|local|localdomain|home\.arpa)"
-# After :// or @ any such name counts. Elsewhere it must end there and not be a call, as `threading.local()` is.
-INTERNAL_HOST = (
-    rf"(?i)(?:://|@)((?:[a-z0-9-]+\.)+{INTERNAL}(?:\.[a-z0-9-]+)*)\b"
-    rf"|\b((?:[a-z0-9-]+\.)+{INTERNAL}|(?:[a-z0-9-]+\.)+(?:corp|internal)\.[a-z0-9-]+\.(?:com|net|org|io))(?:[^\w(.-]|\.\s|\.?$)"
-)
+ROOTS_HOME = rb"[\s\"'=:]/root/"
 
 
 class Suspect(NamedTuple):
@@ -54,17 +49,19 @@ def credentials_in(text: bytes) -> Iterator[tuple[int, Suspect]]:
     if b"PRIVATE KEY-----" in text:
         for key in re.finditer(PRIVATE_KEY, text):
             yield key.start(), Suspect("", CREDENTIAL, "a private key", key[0][:4096].decode(errors="replace"))
-    for name, secret in _own_secrets():
+    own = _own_secrets(tuple(os.environ.items()))
+    for secret, name in own.items():
         if (at := text.find(encoded(secret))) >= 0:
             yield at, Suspect("", CREDENTIAL, f"the value of your variable {name}", secret)
 
 
-def _own_secrets() -> Iterator[tuple[str, str]]:
-    """The secrets in this shell, which need no wording around them to be found."""
-    for name, value in os.environ.items():
-        for secret in variable_secrets(name, value):
-            if is_distinctive(secret):
-                yield name, secret
+@lru_cache(maxsize=1)
+def _own_secrets(variables: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    """The secrets in this shell, which need no wording around them to be found, each with its variable."""
+    own: dict[str, str] = {}
+    for name, value in variables:
+        own |= dict.fromkeys(filter(is_distinctive, variable_secrets(name, value)), name)
+    return own
 
 
 def is_distinctive(secret: str) -> bool:
@@ -74,26 +71,15 @@ def is_distinctive(secret: str) -> bool:
 
 def _anything_private_in(text: bytes) -> Iterator[tuple[int, Suspect]]:
     yield from credentials_in(text)
-    matches = chain(
-        (("a home path", match) for match in fast_pattern(HOME_PATH).finditer(text)),
-        (
-            ("an internal host", match)
-            for match in fast_pattern(INTERNAL_HOST).finditer(text)
-            if not re.search(rb"localhost|docker\.internal|REDACTED", match[0])
-        ),
-        (
-            ("a private address", match)
-            for match in fast_pattern(PRIVATE_ADDRESS).finditer(text)
-            if LONE_ADDRESS.match(text, match.start()) and not _is_version(text, match.start())
-        ),
-    )
-    for what, match in matches:
-        yield match.start(), Suspect("", what, match[0].decode(errors="replace").strip())
-
-
-def _is_version(text: bytes, at: int) -> bool:
-    """NVIDIA numbers its packages like 10.3.9.90."""
-    return text.endswith((b'"value": "', b"=="), 0, at)
+    roots = (machines.Named(match.start(), match.end(), "home") for match in fast_pattern(ROOTS_HOME).finditer(text))
+    found = {
+        "a home path": chain(machines.homes(text), roots),
+        "an internal host": machines.internal_hosts(text),
+        "a private address": machines.private_addresses(text),
+    }
+    for what, places in found.items():
+        for start, end, _ in places:
+            yield start, Suspect("", what, text[start:end].decode(errors="replace").strip())
 
 
 def _readable_records(bundle: Bundle, name: str) -> Iterator[bytes]:

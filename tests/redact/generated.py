@@ -117,17 +117,17 @@ def secret(rng):
     )
 
 
-def evidence(rng):
-    return rng.choice(
-        [
-            str(rng.randint(0, 200_000)),
-            f"{rng.random() * 100:.3f}ms",
-            text(rng, 64, HEX),
-            "chatcmpl-" + text(rng, 32),
-            str(uuid.UUID(int=rng.getrandbits(128))),
-            rng.choice(["</s>", "<|im_end|>", "None", "prompt_tokens", "Qwen/Qwen3-8B", "/models/m.gguf"]),
-        ]
-    )
+def evidence(rng, name):
+    """A hash or a UUID is evidence only under a name that says so."""
+    values = [
+        str(rng.randint(0, 200_000)),
+        f"{rng.random() * 100:.3f}ms",
+        "chatcmpl-" + text(rng, 32),
+        rng.choice(["</s>", "<|im_end|>", "None", "prompt_tokens", "Qwen/Qwen3-8B", "/models/m.gguf"]),
+    ]
+    if name.endswith((" id", " ids", "hash", "digest", "sha256", "commit", "cache key")):
+        values += [text(rng, 64, HEX), str(uuid.UUID(int=rng.getrandbits(128)))]
+    return rng.choice(values)
 
 
 def _filled(rng, form, name, value):
@@ -150,7 +150,9 @@ def leaks(seed, count, forms=FORMS, names=SECRET_NAMES):
 
 def harmless(seed, count, forms=NAMED_FORMS, names=HARMLESS_NAMES):
     rng = random.Random(seed)
-    return [_filled(rng, form, rng.choice(names), evidence(rng)) for form in rng.choices(forms, k=count)]
+    forms = [form for form in forms if "Secret" not in form]
+    pairs = zip(rng.choices(forms, k=count), rng.choices(names, k=count), strict=True)
+    return [_filled(rng, form, name, evidence(rng, name)) for form, name in pairs]
 
 
 def redacted(log):

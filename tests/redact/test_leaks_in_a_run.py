@@ -4,8 +4,6 @@ import json
 import random
 import shlex
 
-import pytest
-
 from tests import support
 from tests.drafts import CHAT, whole
 from tests.recordings import curl, record
@@ -64,20 +62,3 @@ def test_reported_generations_lose_their_credentials_and_keep_their_prompts(tmp_
     (tmp_path / "lines").write_text("\n".join(lines))
     run = record(tmp_path, 'cat lines >> "$RECEIPT_GENERATIONS"')
     assert [key for key in keys if key.encode() in run.everything] == [in_prompt]
-
-
-@pytest.mark.parametrize(
-    ("stand_in", "why"),
-    [
-        ("raise ModuleNotFoundError", "is not installed"),
-        ("raise RuntimeError", "it raised RuntimeError"),
-        ("import os; os.kill(os.getpid(), 9)", "stopped unexpectedly"),
-    ],
-)
-def test_a_run_is_sealed_and_redacted_when_kingfisher_fails(tmp_path, stand_in, why):
-    (tmp_path / "kingfisher_sdk.py").write_text(stand_in)
-    named, bare = generated.text(random.Random(5), 24), "hf_" + generated.text(random.Random(6), 34)
-    run = record(tmp_path, f"echo api_key={named} {bare}", env={"PYTHONPATH": str(tmp_path)})
-    assert (run.done.returncode, run.done.stderr.count(why)) == (0, 1)
-    assert any(why in gap["why"] for gap in run.predicate["unavailable"])
-    assert [key for key in (named, bare) if key.encode() in run.everything] == []

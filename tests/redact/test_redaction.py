@@ -135,7 +135,7 @@ def test_a_body_that_cannot_be_searched_is_withheld_and_unparsed(tmp_path):
             "ai@vm loaded libmkl_vml.so in main from ollama.ai",
             "REDACTED_USER_1@REDACTED_HOST_1 loaded libmkl_vml.so in main from ollama.ai",
         ),
-        ("-I/data/ai/src /data/aim /Users/eve/x", "-I/REDACTED_HOME/src /data/aim /REDACTED_HOME/x"),
+        ("-I/data/ai/src /data/aim /Users/eve/x", "-I/REDACTED_HOME/src /data/aim /REDACTED_HOME_2/x"),
         ("10.1.2.3:80, fd12:3456::1, 10.1.2.3.", "REDACTED_ADDRESS_1:80, REDACTED_ADDRESS_2, REDACTED_ADDRESS_1."),
         ("127.0.0.1 8.8.8.8 172.32.0.1 libcurand.so.10.3.9.90 1.10.1.2.3", None),
         ("\x1b[32mai\\nvm %2Fdata%2Fai", "\x1b[32mREDACTED_USER_1\\nREDACTED_HOST_1 /REDACTED_HOME"),

@@ -3,14 +3,12 @@
 import json
 import random
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from receipt.redact.names import Hint, hint
-from receipt.redact.redactor import MOST_RECOGNISED, Redactor
+from receipt.redact.redactor import Redactor
 from receipt.redact.secrets import header_secrets, process_secrets
 from receipt.share.scan import credentials_in
 from tests.redact import generated
@@ -18,6 +16,7 @@ from tests.redact.generated import redacted
 
 REAL_LOGS = sorted(Path(__file__).with_name("logs").glob("*.txt"))
 X = generated.text(random.Random(0), 24)
+SHA, SHA_256 = (generated.text(random.Random(length), length, generated.HEX) for length in (40, 64))
 
 
 @pytest.mark.parametrize("name", ["--hf_token", "HF-TOKEN", "hfToken", "hftoken", "hf.token", "PGPASSWORD", "APIKey2"])
@@ -68,8 +67,16 @@ def test_a_real_log_comes_through_unchanged(path):
         '"redacted": {"secret": 12345}',
         "PASS tests/kv/Cache2Block16.test.ts\n--- PASS: TestKV8Block16Reuse (0.12s)",
         "model_key=meta-llama/Llama-3.1-8B-Instruct lora_key=sql-lora-v2 run_key=2026-12-25_run3",
-        f"name,api_key,created_at_2,token,logprob_top5\ntoken,{'9f' * 32}\nkey,{X}\napi_key,required,{X}",
+        f"name,api_key,created_at_2,token,logprob_top5\ntoken,{'9f' * 32}\napi_key,required",
         "GET /status?code=404 /error?code=rate_limit_exceeded exit code=0x80004005deadbeef",
+        f'cache.get(key="{SHA_256}") redis-cli -p 6379 https://github.com/ggml-org/llama.cpp/commit/{SHA}',
+        f"name,sha,seconds\nbefore,{SHA},1.5\nafter,{SHA[::-1]},1.2\n",
+        f"{SHA_256}  models/m.gguf\nHEAD is at commit {SHA}, SHA256:{X}",
+        f"The hash of the prompt is {SHA}. block_hashes=['{SHA_256}', '{SHA_256[::-1]}']",
+        f"request_id={X}\nfinished {X}",
+        "cuda 10.1.0.243, TensorRT version: 10.3.0.26, nvidia-curand-cu12   10.3.9.90",
+        "created 1.7981979225626357e+09 Qwen/Qwen2-VL-72B-Instruct-GPTQ-Int4 DeepseekV3ForCausalLM AVX512_VPOPCNTDQ",
+        "at server.cpp:1234 from https://huggingface.co/org/m, host=localhost /scratch/models/m git@github.com:a/b",
         "docker login registry-mirror-of-the-team; unset HF_TOKEN;run-suite-2",
     ],
 )
@@ -110,8 +117,53 @@ def test_only_the_secret_goes(before, after):
     assert re.sub(r"REDACTED\w*", "?", redacted(before + X + after)) == f"{before}?{after}"
 
 
+@pytest.mark.parametrize(
+    ("form", "value"),
+    [
+        ("+ ./client {} --port 1", X),
+        ("+ ./client {}", SHA),
+        ("+ ./client {}", "xK9#mQ2$vL8@pR4z"),
+        ('wandb.login(key="{}")', SHA),
+        ("POST https://discord.com/{}", f"api/webhooks/123456789012345678/{X}_{X}-{X}"),
+        ("POST https://example.com/hook/{}/run", "0b9e6f3a-51c7-4d28-9a6e-c2f41d7b8e05"),
+        ("+ redis-cli -h localhost -a {} ping", "swordfish"),
+        ("+ echo {}\n+ docker login -u me --password-stdin", "blue-falcon-17"),
+        ("+ docker login -u me --password-stdin\n+ echo {}", "blue-falcon-17"),
+        ('team,api_key,note\nred,{},"a, b"', "blue-falcon-17"),
+        (f"sha256={SHA_256} {{}}", SHA),
+        ('{{"out": "first\\n{}"}}', X),
+        ("mail {} for help", "ada.lovelace@example.com"),
+        ("+ ssh {} nvidia-smi", "ada@bigbox"),
+        ("loading /scratch/{}/m.gguf", "jsmith"),
+        ("loading /lustre/scratch/{}/m.gguf", "jsmith"),
+        ("{}:4711:4712 [0] NCCL INFO Init COMPLETE", "andromeda"),
+        ("{0}:1:2 [0] NCCL INFO Bootstrap\nlost {0} again", "dgx-07"),
+        ("init_method=tcp://{}:29500", "head.cluster.example.edu"),
+        ("connecting to {}:8000", "10.2.3.4"),
+        ("cuda {}:8000", "10.2.3.4"),
+    ],
+)
+def test_what_has_no_name_beside_it_goes_and_the_last_check_accepts_the_rest(form, value):
+    clean = redacted(form.format(value))
+    assert (re.sub(r"REDACTED\w*", "?", clean), list(credentials_in(clean.encode()))) == (form.format("?"), [])
+
+
+def test_the_last_check_accepts_a_placeholder_that_is_glued_to_a_flag():
+    clean = redacted(f"+ mysql -u root -p{X} customers_2026")
+    assert (X in clean, list(credentials_in(clean.encode()))) == (False, [])
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("cut", [9, 16, 30])
+def test_a_token_that_is_broken_over_two_lines(known, cut):
+    token = generated.text(random.Random(cut), 40)
+    (taught := Redactor()).learn_secrets([token] * known)
+    clean = taught.log(f"using {token[:cut]}\n  {token[cut:]} now".encode()).decode()
+    assert re.sub(r"REDACTED\w*", "?", clean) == "using ?\n  ? now"
+
+
 @pytest.mark.parametrize("colour", ["\x1b[1;31m", "\x1b(B", "\\u001b[0m", "\\x1B[K", "\\033[0m"])
-def test_the_quick_way_through_a_coloured_log_misses_no_secret(colour):
+def test_no_kind_of_colour_code_hides_a_secret(colour):
     (taught := Redactor()).learn_secrets([X])
     assert X[5:].encode() not in taught.log(f"\x1b[0m {X[:5]}{colour}{X[5:]}".encode())
 
@@ -123,9 +175,9 @@ def test_a_secret_goes_though_a_colour_starts_in_the_middle_of_it():
     assert (clean.endswith("\x1b[0m b"), X[5:] in clean) == (True, False)
 
 
-def test_more_secrets_than_can_be_searched_for_still_go():
+def test_hundreds_of_secrets_in_one_log_all_go():
     rng = random.Random(1)
-    keys = [generated.provider_key(rng) for _ in range(MOST_RECOGNISED + 20)]
+    keys = [generated.provider_key(rng) for _ in range(220)]
     clean = redacted("\n".join([*keys, f"token={X}"]))
     assert [key for key in [*keys, X] if key in clean] == []
 
@@ -141,7 +193,7 @@ def test_more_secrets_than_can_be_searched_for_still_go():
         ("VLLM_API_KEY", "abc123", True),
         ("EXTRA_ARGS", "--port 1 --hf_token planted-value-1", True),
         ("CACHE_KEY", "session-0001", False),
-        ("PROMPT_CACHE_KEY", X, False),
+        ("PROMPT_CACHE_KEY", "shared-prefix-1", False),
         ("MODEL_KEY", "meta-llama/Llama-3.1-8B", False),
         ("REPORT_KEY", "runs/today.json", False),
         ("HF_TOKEN_PATH", "cache/token-2", False),
@@ -167,11 +219,14 @@ def test_a_secret_that_is_a_word_goes_only_as_a_whole_word():
         ("s -hft a --hfToken b HF_TOKEN=c", "s -hft ? --hfToken ? HF_TOKEN=?"),
         ("s --api-key a1 b2 org/model-7b --port 1", "s --api-key ? ? org/model-7b --port 1"),
         ("s --api-key --port 1 --max_tokens 8 --eos-token </s> --api-key-env NAME --no-auth model-1", None),
+        (f"client {X} --revision {SHA} --run-id {X[::-1]}", f"client ? --revision {SHA} --run-id {X[::-1]}"),
+        ("redis-cli -p 6379 -a abc12 ping", "redis-cli -p 6379 -a ? ping"),
+        ("torchrun --master-addr gpu07 --mail ada@example.com", "torchrun --master-addr ? --mail ?"),
         ("s --ssl-key /etc/ssl/a.pem --cache-key abc123def456 --tokenizer gpt2", None),
     ],
 )
 def test_a_command_line(command, clean):
-    assert " ".join(Redactor().command(command.split())) == (clean or command).replace("?", "REDACTED")
+    assert re.sub(r"REDACTED\w*", "?", " ".join(Redactor().command(command.split()))) == (clean or command)
 
 
 def test_a_header_of_another_kind_teaches_nothing():
@@ -183,16 +238,3 @@ def test_a_field_inside_a_conversation_teaches_nothing():
     body = json.dumps({"messages": [{"content": [call]}], "tools": [{"headers": {"X-Api-Key": X}}]}).encode()
     (taught := Redactor()).learn_from_body(body)
     assert (b"part-of-the-prompt-1" in taught.secrets(body), X.encode() in taught.secrets(body)) == (True, False)
-
-
-def test_providers_rules_load_only_for_text_that_may_hold_a_key():
-    code = """if True:
-        import sys
-        import psutil
-        from receipt.redact.redactor import Redactor
-        for text in sys.argv[1:]:
-            Redactor().learn_from(text.encode())
-            print(bool(psutil.Process().children()))
-    """
-    texts = [f"prefix_cache_queries_total {'9f' * 32} chatcmpl-{X}", X]
-    assert subprocess.check_output([sys.executable, "-c", code, *texts], text=True).split() == ["False", "True"]

@@ -65,7 +65,7 @@ def test_both_refuse_with_the_place_and_the_way_out_and_never_print_the_secret(t
         assert [text for text in (place, "--secret-env", "--force") if text not in refusal.stderr] == []
     for form in ("md", "html"):
         forced = run("report", bundle, "--force", "--no-challenge", "--format", form)
-        assert (forced.exit_code, "Verify" in forced.stdout, shows(forced.output)) == (0, True, False)
+        assert (forced.exit_code, "receipt audit" in forced.stdout, shows(forced.output)) == (0, True, False)
 
 
 def test_a_short_secret_stays_out_of_a_report(tmp_path):
