@@ -93,7 +93,7 @@ def test_a_secret_of_this_shell_is_found_without_any_wording(tmp_path):
 def test_a_providers_key_in_a_prompt_is_found(tmp_path):
     key = "gsk_" + generated.text(random.Random(6), 52)
     refusal = run("pack", Draft().pair(prompt=f"Is ({key}) valid?").write(tmp_path / "bundle"))
-    assert (refusal.exit_code, "groq" in refusal.stderr, shows(refusal.output, key)) == (1, True, False)
+    assert (refusal.exit_code, "provider" in refusal.stderr, shows(refusal.output, key)) == (1, True, False)
 
 
 def test_examples_in_a_reply_and_a_home_path_do_not_stop_a_report(tmp_path):
