@@ -27,7 +27,7 @@ TIMES_USUAL = 5
 STUCK_S = 10.0
 LEAST_ERRORS = 3  # in a row, with which a server must end to count as having stopped generating
 NOTICED_S = 2.0  # the recorder sees a process end within this time
-UNAVAILABLE = 503
+UNAVAILABLE = {502, 503}
 OWN_SUITE = re.compile(r" -m receipt\.\w")  # as under `qualify`, which never stops a server that it found
 ENGINE_AT_FAULT = "The fault is in the engine or its machine; `receipt show` prints the requests."
 
@@ -124,9 +124,11 @@ class ServerHistory:
 
     def only_errors(self) -> Iterator[Reason]:
         """A request may itself be the cause of an error, so the last ones must include one that had worked."""
-        statuses = TURNED_AWAY - {UNAVAILABLE} if self._fatal_line(self._server.process.logs) else TURNED_AWAY
-        broken = [g for g in self._failed if g.status not in statuses and g.answer.outcome in ("error", "empty")]
-        lost = [generation for generation in broken if generation.end_s >= self._answered_s]
+        lost = [g for g in self._failed if g.end_s >= self._answered_s and g.answer.outcome in ("error", "empty")]
+        lost = [generation for generation in lost if generation.status not in TURNED_AWAY - UNAVAILABLE]
+        is_brief = bool(lost) and lost[-1].end_s - lost[0].start_s < STUCK_S
+        if is_brief and not self._fatal_line(self._server.process.logs):  # it may only have been busy, or restarting
+            lost = [generation for generation in lost if generation.status not in UNAVAILABLE]
         worked = {generation.asked.key for generation in self._generations if generation.complete}
         if len(lost) >= LEAST_ERRORS and any(g.asked.key in worked for g in lost) and self._run.complete:
             cause = (
@@ -155,8 +157,8 @@ class ServerHistory:
         since_s = self._last_answer.start_s if self._last_answer else 0.0
         for name in logs:
             for line in self._run.logs.search(name, compile_pattern(f"^.*(?:{pattern}).*"), since_s=since_s):
-                if not re.search(deaths.PART_OF_TRACEBACK, line.text[:500]):
-                    return f"Line {line.number:,} of {name} says: {shortened(line.text.strip(), 200)}"
+                if not re.search(f"^receipt: |{deaths.PART_OF_TRACEBACK}", line.text[:500]):
+                    return f'Line {line.number:,} of {name} says "{shortened(line.text.strip(), 200)}".'
         return None
 
 

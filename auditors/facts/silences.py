@@ -6,6 +6,7 @@ server was working for another request is no silence.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -46,8 +47,13 @@ def silences(run: Run, generations: list[Generation]) -> Iterator[Silence]:
     if sum(g.end_s - g.start_s for g in given_up.values()) < LEAST_S:
         return
     last_output_s = {g: g.end_s for g in generations if g.complete or g.answer.has_output}
+    # A reply that has finished is complete even if its stream then stays open, but that time is no sign of life.
+    left_open = {g.id: g for g in generations if g.complete and g.ended_by != "complete"}
     unseen_tokens = {}
-    for exchange in run.exchanges(given_up.keys()):
+    for exchange in run.exchanges(given_up.keys() | left_open.keys()):
+        if exchange.id in left_open:
+            last_output_s[left_open[exchange.id]] = exchange.start_s + sum(exchange.read_us) / 1e6
+            continue
         generation = given_up[exchange.id]
         unseen_tokens[generation] = _unseen_tokens(generation, exchange)
         if generation.answer.has_output:
@@ -62,7 +68,7 @@ def silences(run: Run, generations: list[Generation]) -> Iterator[Silence]:
         if quiet_from_s < generation.end_s:
             waits.append(Wait(generation, quiet_from_s, unseen_tokens[generation]))
     outputs = sorted(last_output_s.values())
-    answered = sorted((g for g in generations if g.complete), key=lambda g: g.end_s)
+    answered = sorted((replace(g, end_s=last_output_s[g]) for g in generations if g.complete), key=lambda g: g.end_s)
     for spoken, together in grouped(waits, lambda wait: bisect_right(outputs, wait.quiet_from_s)).items():
         from_s, waited_s = min(wait.quiet_from_s for wait in together), _waited_s(together)
         before = bisect_right(answered, from_s, key=lambda g: g.end_s)

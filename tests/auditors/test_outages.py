@@ -60,11 +60,19 @@ def test_a_stall_fails_despite_keep_alives_and_later_answers(filler):
     assert (finding.rule, finding.exchanges, "stalled" in finding.cause) == ("server-stuck", (stalled,), True)
 
 
+def test_a_finished_stream_that_stayed_open_does_not_make_the_server_seem_slow():
+    draft = healthy()
+    draft.ask([(0.05, sse(delta("stop", content="Yes."), done=False))], "Short.", fields=STREAM, ended_by="client")
+    draft.exchanges[-1]["end_s"] = draft.tick(20)
+    stall(draft, 20)
+    assert only(draft, "fail").rule == "server-stuck"
+
+
 def test_a_dead_thread_is_known_by_its_log_line():
     draft = healthy()
     draft.log('Exception in thread x:\n  File "a.py", line 3\n    raise KeyError: 1\nRuntimeError: no stream\nbye\n')
     hang(draft, 20)
-    assert only(draft, "fail").cause.endswith("Line 5 of logs/server.log says: RuntimeError: no stream")
+    assert only(draft, "fail").cause.endswith('Line 5 of logs/server.log says "RuntimeError: no stream".')
 
 
 @pytest.mark.parametrize(("again", "verdict"), [(True, "fail"), (False, "inconclusive")])
@@ -109,11 +117,19 @@ def test_slow_is_not_stuck(name):
 
 
 @pytest.mark.parametrize(
-    ("status", "last", "stuck"), [(500, PROMPT, True), (500, "A new one.", False), (429, PROMPT, False)]
+    ("status", "last", "pause_s", "stuck"),
+    [
+        (500, PROMPT, 0, True),
+        (500, "A new one.", 0, False),
+        (429, PROMPT, 6, False),
+        (503, PROMPT, 1, False),
+        (503, PROMPT, 6, True),
+    ],
 )
-def test_nothing_but_errors_to_the_end(status, last, stuck):
+def test_nothing_but_errors_to_the_end(status, last, pause_s, stuck):
     draft = healthy()
     for prompt in ("One.", "Two.", last):
+        draft.tick(pause_s)
         draft.ask({"error": "the engine is dead"}, prompt, status=status)
     assert ("server-stuck" in rules(draft.audit())) == stuck
 
@@ -125,7 +141,7 @@ def test_a_crash_names_the_signal_the_request_and_the_fatal_line():
     draft.event("server_exit", server=1, exit_status=134)
     draft.run["exit_status"] = 1
     assert only(draft, "fail").cause == (
-        f"The server crashed (SIGABRT) during exchange 4, 0.5 s into the run. Line 2 of logs/server.log says: {FATAL}"
+        f'The server crashed (SIGABRT) during exchange 4, 0.5 s into the run. Line 2 of logs/server.log says "{FATAL}".'
     )
 
 

@@ -16,14 +16,14 @@ class Exits:
         self._watched[system.ExitWatch(pid)] = server, is_worker
 
     def collect(self) -> None:
-        for process in [process for process in self._watched if process.has_ended()]:
+        for process in system.ended(self._watched):
             self._note(process)
 
     def finish(self, stopped: set[int]) -> None:
         """`stopped` holds the servers that no longer listen."""
         for process, (server, is_worker) in list(self._watched.items()):
             if server in stopped and not is_worker:
-                process.has_ended(LAST_WAIT_S)
+                system.ended([process], LAST_WAIT_S)
             self._note(process)
 
     def _note(self, process: system.ExitWatch) -> None:

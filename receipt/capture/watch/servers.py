@@ -25,6 +25,7 @@ from receipt.redact.secrets import process_secrets, secrets_note
 from receipt.schemas.engines import UNKNOWN, recognise
 
 LOOK_AGAIN_S = 1.0
+DYING_S = 0.5  # a dying process's port may still accept connections when the process no longer shows it
 # Engines run these to describe their surroundings or to compile a kernel. They take no part in generating.
 NOT_A_WORKER = re.compile(
     r"(^|[ /])((pip[\d.]*|conda) (list|freeze|show)|(nvidia|amd|rocm)-smi|lscpu)( |$)"
@@ -111,7 +112,7 @@ class Servers:
             self._looked_s[address] = self._sink.now()
             search = Search(destination)
             found = search.on_host(min_age_s=self._sink.now() - time_s)
-            if found or not server or (server.end_s is not None and server.end_s < time_s):
+            if found or not server or _was_gone(server, time_s):
                 if server:
                     self.end(server)
                 server = self._begin(self.engines.get(address, destination), time_s, search, found)
@@ -261,3 +262,7 @@ class Servers:
             elif server.watched and server.in_container and not search.container:
                 why = "; ".join(search.problems) or "neither Docker nor Podman lists its container"
                 self._sink.unavailable("the container's image and log", why, server.id, affects="pins")
+
+
+def _was_gone(server: Server, time_s: float) -> bool:
+    return server.end_s is not None and server.end_s + (DYING_S if server.found else 0) < time_s

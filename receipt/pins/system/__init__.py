@@ -4,7 +4,7 @@ No function here raises. What a system can't tell comes back empty, and `failure
 """
 
 from receipt.pins.system.basics import on_linux, output_of, read_text
-from receipt.pins.system.exits import ExitWatch
+from receipt.pins.system.exits import ExitWatch, ended
 from receipt.pins.system.failures import attempt, note_failures, optional
 from receipt.pins.system.mappings import Mapped, address_space_size, mapped_files
 from receipt.pins.system.outputs import Output, Outputs, file_age_s, outputs_of
@@ -45,6 +45,7 @@ __all__ = [
     "connections",
     "descendants",
     "describe",
+    "ended",
     "file_age_s",
     "in_one_container",
     "listener",

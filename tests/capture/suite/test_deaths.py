@@ -53,9 +53,9 @@ def test_an_older_kernel_shows_the_status_until_the_parent_collects_it(monkeypat
     monkeypatch.delattr(exits.os, "pidfd_open")
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
         watch, late = system.ExitWatch(process.pid), system.ExitWatch(process.pid)
-        assert not watch.has_ended()
+        assert not system.ended([watch])
         process.terminate()
-        wait_until(watch.has_ended)
+        wait_until(lambda: system.ended([watch]))
         assert watch.finish() == 143
     assert late.finish() is None
 
