@@ -19,6 +19,7 @@ from receipt.auditors.bundle.reader import Bundle, Envelope, open_bundle
 from receipt.auditors.bundle.signers import AllowedKey, vouching
 from receipt.auditors.case import Baseline, BaselineComparison, Case
 from receipt.auditors.checks import ABOUT_REPLIES, run_checks
+from receipt.auditors.checks.commit import check_commit, commit_hash
 from receipt.auditors.claims.database import empty_tables
 from receipt.auditors.findings import WORST_FIRST, Finding, Rejected
 from receipt.auditors.judge.baseline import Side, compare_with_baseline, match
@@ -45,11 +46,13 @@ def audit_bundle(
     policy: Policy | None = None,
     references: Path | None = None,
     baseline: Path | Audit | None = None,
+    commit: str | None = None,
 ) -> Audit:
     """Audit a folder or a zip. A bad bundle gives a verdict; only the caller's own mistakes raise ReceiptError.
 
     To hold many bundles against one `baseline` and read it only once, pass what `audit_baseline` returned.
     """
+    commit = None if commit is None else commit_hash(commit)
     audit = Audit()  # filled in step by step, so that a rejection still says which bundle and whose
     try:
         # 1. Verify the signature over the manifest, and that it is from a key that the reviewer asked for.
@@ -75,7 +78,7 @@ def audit_bundle(
         audited = audit_baseline(baseline, signers, policy) if isinstance(baseline, Path) else baseline
         case = _against_baseline(case, _baseline_bundle(audited) if audited else _baseline_modes(case))
         # 7. Run every check. The verdict is the level of the worst finding.
-        findings = [*bundle.warnings, *run_checks(case)]
+        findings = [*bundle.warnings, *(check_commit(run, commit) if commit else ()), *run_checks(case)]
         audit.findings, audit.case = sorted(findings, key=lambda finding: WORST_FIRST.index(finding.level)), case
     except Rejected as rejection:
         audit.findings = [rejection.finding]

@@ -23,6 +23,7 @@ def audit(
     policy: str | PathLike[str] | None = None,
     references: str | PathLike[str] | None = None,
     baseline: str | PathLike[str] | None = None,
+    commit: str | None = None,
 ) -> Audit:
     """Audit a bundle, as `receipt audit` does.
 
@@ -35,5 +36,5 @@ def audit(
 
     keys = load_signers([signers] if isinstance(signers, str | Path) else signers)
     own_policy = None if policy is None else read_policy(Path(policy))
-    others = [None if other is None else Path(other) for other in (references, baseline)]
-    return audit_bundle(Path(path), keys, own_policy, *others)
+    outside, held_against = (None if other is None else Path(other) for other in (references, baseline))
+    return audit_bundle(Path(path), keys, own_policy, outside, held_against, commit)

@@ -92,6 +92,8 @@ def _verify_command(bundle: str, options: dict[str, Any]) -> str:
     for option in ("policy", "references", "baseline"):
         if options.get(option):
             words += [f"--{option}", Path(options[option]).resolve().name]
+    if options.get("commit"):
+        words += ["--commit", options["commit"].strip()]
     for signer in options["signers"] or ["github:AUTHOR"]:
         words += ["--signer", Path(signer).name]
     return shlex.join(words)

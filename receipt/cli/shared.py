@@ -77,6 +77,7 @@ def audit_options(function: Function) -> Function:
         click.option("--policy", metavar="FILE", help="Your policy, in place of the bundle's."),
         click.option("--references", metavar="BUNDLE", help="A cold replay that supplies the references."),
         click.option("--baseline", metavar="BUNDLE", help="A run of the same suite that this one is held against."),
+        click.option("--commit", metavar="SHA", help="Require a run from a clean checkout of this commit."),
     ]
     for option in reversed(options):
         function = option(function)
