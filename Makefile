@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH):$(CONDA)/bin
 INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --editable
 RECEIPT := "$(BIN)/receipt"
 
-.PHONY: test test-slow test-vllm lint demo demo-llama demo-baseline scenarios bench sweep-noise sweep-qualify sweep-speed real-bugs hunt fuzz model tiny-models llama-server
+.PHONY: test test-slow test-vllm lint demo demo-llama demo-baseline scenarios bench sweep-noise sweep-compare sweep-qualify sweep-speed real-bugs hunt fuzz model tiny-models llama-server
 
 test: lint
 	"$(BIN)/pytest" -n 2 --dist worksteal -m "not slow"
@@ -66,6 +66,10 @@ sweep-qualify: .venv/dev.installed
 	"$(BIN)/python" -m tests.sweeps.qualify_faults healthy --noise
 	"$(BIN)/python" -m tests.sweeps.qualify_faults healthy --noise --first-seed 2000 --seeds 10 --requests 1500
 	"$(BIN)/python" -m tests.sweeps.qualify_faults healthy --noise --first-seed 2000 --seeds 2 --requests 5000
+
+# It needs guidellm on PATH, and the old builds that `make real-bugs` installs.
+sweep-compare: .venv/dev.installed llama-server tiny-models
+	"$(BIN)/python" -m tests.sweeps.compare
 
 sweep-speed: .venv/dev.installed llama-server tiny-models
 	mkdir -p out && "$(BIN)/python" -m tests.sweeps.speed out/speed-starts.jsonl

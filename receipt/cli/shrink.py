@@ -84,6 +84,11 @@ def command(
         record(options)
     small = receipt.audit(options.bundle)
     print_lines([Gate.of(small).text("\n".join(terminal.render(small)))])
+    if not script.exists():
+        raise NotReproduced(
+            f"The failure came back and {output} holds the case, but a script that stands alone didn't show it.",
+            "It may be too faint for a script, or need what earlier requests left in the server. Hand over the bundle.",
+        )
     sizes = f"{counted(len(audit.case.run.generations), 'request')} to {sum(bool(s.request) for s in case.steps):,}"
     click.echo(f"\nShrunk from {sizes}. To see the fault without receipt, run:")
     click.echo(f"  {shlex.join(['python3', str(script), without_passwords(upstream)])}")

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from receipt.send.client import Client
 from receipt.send.controls import COLD_MODE
+from receipt.send.displacement import displace
 from receipt.send.operations import Answer, Request
 from receipt.send.steps import Step
 from receipt.send.target import SendError
@@ -71,7 +72,7 @@ class Player:
         switch = target.cold_switch(request.path)
         if not switch:
             self._wait_for_those_ended_by(math.inf)
-            if not (target.has_whole_flush and target.flush(request.body.get("model"))):
+            if not (displace(self._client) or (target.has_whole_flush and target.flush(request.body.get("model")))):
                 return request.labelled(mode="")
         return request.changed(**switch).labelled(mode=request.label.mode or COLD_MODE, role="reference")
 

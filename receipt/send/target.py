@@ -115,7 +115,7 @@ class Target:
 
     def can_be_cold(self, path: str) -> bool:
         """Whether the engine has a switch, a salt or a flush for requests on this route."""
-        return bool(self.cold_switch(path)) or self.has_whole_flush
+        return bool(self.cold_switch(path) or self.engine.displaced_by) or self.has_whole_flush
 
     def cold_switch(self, path: str) -> dict[str, Any]:
         """Request fields that keep one request from the cache; empty if the engine has none."""

@@ -28,7 +28,7 @@ def write_plan(path: Path, case: FailingCase, evidence: dict[str, object], targe
         "evidence": evidence,
         "model": target.model,
         "api_key_env": api_key_env,
-        "cold": {"cold_request": engine.cold_request, "salt_field": engine.salt_field},
+        "cold": {name: getattr(engine, name) for name in ("cold_request", "salt_field", "displaced_by")},
         "flush": asdict(engine.flush) if engine.flush and target.has_whole_flush else None,
     }
     path.write_text(json.dumps(plan))

@@ -12,7 +12,7 @@ from receipt.send.watchdog import LEAST_PATIENCE_S
 from receipt.shrink.own_server import OwnServer
 from receipt.shrink.reproducer import PRESENT, UNKNOWN
 from receipt.shrink.script import run_script, script_text
-from receipt.shrink.shrinking import NotReproduced, Shrinker
+from receipt.shrink.shrinking import Shrinker
 from receipt.shrink.trial import FailingCase
 
 
@@ -31,7 +31,7 @@ class Handover:
             self._server.stop()
 
     def shrink(self, audit: Audit, script: Path) -> FailingCase:
-        """The smallest case whose script showed the fault. The search ends early on Ctrl-C."""
+        """The smallest case whose script showed the fault. If none did, the smallest of all, and no script is left."""
         settings, restart = self._settings, self._server.restart if self._server else None
         if restart:
             restart()
@@ -56,10 +56,7 @@ class Handover:
             if self._shows_the_fault(script):
                 return case
         script.unlink()
-        raise NotReproduced(
-            "The failure came back during the search, but a script that stands alone didn't show it, so none is left.",
-            "It may be too faint, or need what earlier requests left in the server. `receipt replay` sends them all.",
-        )
+        return found[-1]
 
     def _write(self, case: FailingCase, script: Path) -> None:
         script.write_text(script_text(case, self.target), encoding="utf-8")

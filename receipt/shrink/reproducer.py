@@ -166,6 +166,13 @@ class Server:
         time.sleep(flush["settle_s"])
         return reply
 
+    def displace(self) -> None:
+        """Push every prompt out of a cache that keeps only a few."""
+        greeting = self.case["greeting"]
+        for _ in range(self.case["displaced_by"]):
+            turns = [{"role": "system", "content": secrets.token_hex(3)}, {"role": "user", "content": "Hello."}]
+            self.post(greeting["path"], {**greeting["body"], "messages": turns}, {})
+
     def perform(self, step: dict[str, Any], mark: str) -> Reply:
         case = self.case
         if "body" not in step:
@@ -175,6 +182,8 @@ class Server:
             body.update(case["cold_request"])
         elif step["cold"] and case["salt_field"]:
             body[case["salt_field"]] = secrets.token_hex(8)
+        elif step["cold"] and case["displaced_by"]:
+            self.displace()
         elif step["cold"] and case["flush"] and (flushed := self.flush()).status not in (200, 204):
             return flushed
         return self.post(step["path"], body, step)

@@ -38,6 +38,7 @@ def script_text(case: FailingCase, target: Target) -> str:
         "greeting": {"path": case.greeting.path, "body": case.greeting.body},
         "cold_request": engine.cold_request,
         "salt_field": engine.salt_field,
+        "displaced_by": engine.displaced_by,
         "round_salt": case.failure.round_salt(engine),
         "flush": flush,
         "compares": bool(moves) and not {"exactness", "noise"}.isdisjoint(checks),

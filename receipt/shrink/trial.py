@@ -86,7 +86,7 @@ class Trials:
         self._target, self._memory, self._restart = target, target.transport, restart
         self.failure, self.client = Failure([], "", None), Client(target, logprobs=False)
         hello = [{"role": "user", "content": "Say hello."}]
-        self.greeting = self.client.request(hello, 2, Label("_setup", 0), stream=False, seed=1)
+        self.greeting = self.client.request(hello, 2, Label("_setup", 0), stream=False)
         self._kept = 1  # exchanges that stay in every audit; the list of models tells the auditor the engine
         self._healthy_nats, self._stopped = FLOOR_NATS, False
         self.was_answered = False

@@ -140,9 +140,8 @@ def test_the_script_cannot_tell_where_a_step_gets_no_answer(tmp_path):
 def test_a_script_that_does_not_show_the_fault_is_not_handed_over(tmp_path, monkeypatch):
     monkeypatch.setattr("receipt.shrink.script._describe", lambda case, place, target: BLIND | {"number": place})
     monkeypatch.setattr("receipt.shrink.script._moves", lambda answers: [])
-    with pytest.raises(NotReproduced, match="didn't show it"):
-        handed_over(two_servers(others=0), Simulator(*STALE), tmp_path)
-    assert not (tmp_path / "small.py").exists()
+    case, script = handed_over(two_servers(others=0), Simulator(*STALE), tmp_path)
+    assert (len(case.steps), script.exists()) == (2, False)
 
 
 def test_no_credential_reaches_the_server_or_the_script(tmp_path):

@@ -19,7 +19,9 @@ def cases(port, guidellm):
     """Each has its two servers, its suite, and the check that must fail it, or None for a pass."""
 
     def server(model="plain.gguf", build=None, flags=""):
-        program = support.ENGINES / f"builds/llama.cpp-{build}/bin/llama-server" if build else "llama-server"
+        program = (
+            support.ENGINES / f"builds/llama.cpp-{build}/bin/llama-server" if build else support.program("llama-server")
+        )
         return f"{program} -m {support.tiny_model(model)} -t 1 --offline --port {port} {flags}"
 
     plain = server()
