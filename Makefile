@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH):$(CONDA)/bin
 INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --editable
 RECEIPT := "$(BIN)/receipt"
 
-.PHONY: test test-slow test-vllm lint demo demo-llama demo-baseline scenarios bench sweep-noise sweep-compare sweep-qualify sweep-speed real-bugs hunt fuzz model tiny-models llama-server
+.PHONY: test test-slow test-vllm lint demo demo-llama demo-baseline scenarios bench sweep-noise sweep-compare sweep-qualify sweep-speed sweep-soak real-bugs hunt fuzz model tiny-models llama-server
 
 test: lint
 	"$(BIN)/pytest" -n 2 --dist worksteal -m "not slow"
@@ -81,6 +81,9 @@ real-bugs: .venv/dev.installed tiny-models
 
 hunt: .venv/dev.installed tiny-models
 	"$(BIN)/python" -m tests.real_bugs hunt --seeds $(or $(SEEDS),60)
+
+sweep-soak: .venv/dev.installed
+	mkdir -p out && rm -rf out/soak && "$(BIN)/python" -m tests.sweeps.soak out/soak
 
 fuzz: .venv/dev.installed .venv/fuzz.installed
 	"$(BIN)/python" -m tests.fuzz

@@ -12,7 +12,7 @@ from receipt.auditors.findings import Finding
 
 # Each is the name of a module here and of its findings. Findings of one level are reported in this order.
 NAMES = (
-    *("drift", "run", "exactness", "baseline", "speed", "coldness", "coverage", "responses"),
+    *("run", "exactness", "baseline", "speed", "drift", "coldness", "coverage", "responses"),
     *("hardware", "degeneration", "expectations", "known_answers", "tools", "formats", "observations", "counters"),
     *("pins", "capture", "reported", "modes", "cleanup", "claims"),
 )

@@ -92,9 +92,7 @@ class Sender:
         if not self._client or not self._explorer:
             say("the server was too slow to be tested in this time. Give it more --minutes.")
             return
-        sent = f"sent {self._client.sent:,} requests in {as_minutes(self._budget.elapsed_s)}"
-        full = self._client.sent >= self._settings.most_requests
-        say(f"{sent}, which is the most for one run. Another seed will explore further." if full else f"{sent}.")
+        say(f"sent {self._client.sent:,} requests in {as_minutes(self._budget.elapsed_s)}.")
         if capacity := self._explorer.stage.capacity:
             survived, evicted = capacity
             ending = f", and was gone after {evicted:,}." if evicted else "; its capacity was not reached."

@@ -10,7 +10,9 @@ from itertools import combinations
 
 from receipt.qualify.known_answers import KnownAnswers
 from receipt.qualify.scenes import PATTERNS
+from receipt.qualify.soak import Soak
 from receipt.qualify.stage import Scene, SceneContext
+from receipt.qualify.yardstick import Yardstick
 from receipt.send import edits
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
@@ -77,20 +79,27 @@ class Explorer:
         self._offers = cache(partial(look.offers, features=self._features))
         self.planner = Planner(client, self._factory, budget, self._features, settings)
         self.stage = SceneContext(self.planner, self._factory, budget, self._features, self._chance)
+        self._yardstick = Yardstick(self.planner, self._factory, budget, self._features, settings.seed)
         self._recorded = [self._adopted(request) for request in recorded]
         self._tried: Counter[object] = Counter()
 
     def run(self) -> None:
         for scene in OPENING:
+            self._yardstick.send_if_due()
             self._play(scene)
         known_answers = KnownAnswers(self._client, self._factory, self._budget, self._features)
         known_answers.ask(self.planner.context)
         self._replay_recorded()
         for scene in CORE:
+            self._yardstick.send_if_due()
             self._play(scene)
         known_answers.ask_longest(self.planner.context)
-        while self._client.sent < self._settings.most_requests:
+        soak = Soak(self._client, self.planner, self._factory, self._budget, self._features, self._yardstick)
+        most_requests = self._settings.most_requests
+        while most_requests is None or self._client.sent < most_requests:
             self._client.forget()
+            if most_requests is None:
+                soak.wait_for_next_scene()
             scenes = filter(None, (self._fitted(self._random_scene()) for _ in range(DRAWS)))
             scene = min(scenes, key=self._times_tried, default=Scene("repeat"))
             if not self._play(scene) and not self._play(Scene("repeat")):

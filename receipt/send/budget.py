@@ -5,6 +5,7 @@ import time
 from receipt.send.operations import Answer
 
 MEMORY = 0.85  # the weight that earlier measurements keep at each new one, because a server's speed drifts
+MOST_KEPT_S = 60.0  # for any one thing that comes after the sending, so that a soak runs for all of its time
 
 
 class Rate:
@@ -60,7 +61,7 @@ class TimeBudget:
     @property
     def left_s(self) -> float:
         """Sealing and auditing the replies will take about as long as reading them did, so that is kept back."""
-        return self.seconds - self.elapsed_s - (time.process_time() - self._start_cpu_s)
+        return self.seconds - self.elapsed_s - min(time.process_time() - self._start_cpu_s, MOST_KEPT_S)
 
     @property
     def clock(self) -> str:

@@ -67,9 +67,9 @@ class Controls:
                 return
         self._target.engine = UNKNOWN
 
-    def reference(self, candidate: Request) -> Answer:
+    def reference(self, candidate: Request, **labels: str | int) -> Answer:
         """The candidate's request again, cold and alone."""
-        return self._client.send(self._cold(candidate, "_reference"))
+        return self._client.send(self._cold(candidate, "_reference").labelled(**labels))
 
     def control(self, reference: Answer) -> Answer | None:
         """The reference's prompt and first tokens, so that the rest of its reply is reached by other arithmetic."""

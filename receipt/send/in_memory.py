@@ -44,6 +44,7 @@ class Taped(httpx.SyncByteStream):
         self._request: httpx.Request | None = request
         self._reads: list[tuple[float, bytes]] = []
         self._end_s, self._packed = 0.0, b""
+        self.size = 0  # of its record in a bundle, before compression
 
     def __iter__(self) -> Iterator[bytes]:
         assert self.response
@@ -85,7 +86,8 @@ class Taped(httpx.SyncByteStream):
         }
         sent = {"method": request.method, "target": request.url.raw_path.decode()}
         record = {"ended_by": by, "request": sent | _message(request.headers, request.content), "response": response}
-        self._packed = zlib.compress(json.dumps(record).encode(), level=1)
+        line = json.dumps(record).encode()
+        self.size, self._packed = len(line), zlib.compress(line, level=1)
         self._request, self._reads = None, []
 
     def record(self, number: int, origin_s: float) -> dict[str, Any]:

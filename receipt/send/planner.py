@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from receipt.auditors import BUSY
-from receipt.send.budget import TimeBudget
+from receipt.send.budget import MOST_KEPT_S, TimeBudget
 from receipt.send.calibration import Calibration
 from receipt.send.client import Client
 from receipt.send.controls import Controls
@@ -95,6 +95,11 @@ class Planner:
                 answers.append(answer)
         return answers
 
+    def reference_again(self, request: Request, **labels: str | int) -> Answer:
+        """Send a request cold, even if it has a reference already. The labels replace those of a reference."""
+        self._require_time([request])
+        return self._reference(request, **labels)
+
     def adopt(self, answers: Sequence[Answer]) -> None:
         """Take on candidates that were sent without the planner, so that `settle` sends what they need."""
         for answer, in_flight in _with_overlap(answers).items():
@@ -179,7 +184,7 @@ class Planner:
         longest = max(map(self._factory.tokens_in, [*requests, *unreferenced]))
         later_s = sum(map(self.cost_s, unreferenced)) + self.scale.owed_s(longest, len(requests))
         # Until one hit has been compared there is nothing to lose, and the prediction may be too gloomy.
-        kept_s = self._kept_share * self._budget.elapsed_s
+        kept_s = min(self._kept_share * self._budget.elapsed_s, MOST_KEPT_S)
         if self.compared_hits and MARGIN * (sending_s + later_s) + kept_s > self._budget.left_s:
             raise OutOfTime
 
@@ -190,8 +195,8 @@ class Planner:
             cause = reference.failure or "the reply never ended"
             raise SendError(f"The server refused {MOST_REFUSED} cold references in a row: {cause}", "See its log.")
 
-    def _reference(self, request: Request) -> Answer:
-        reference = self._references[request_key(request)] = self._controls.reference(request)
+    def _reference(self, request: Request, **labels: str | int) -> Answer:
+        reference = self._references[request_key(request)] = self._controls.reference(request, **labels)
         self._budget.learn(reference)
         self._watch(reference)
         self.scale.add_reference(reference)

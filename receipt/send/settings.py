@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 MOST_IN_FLIGHT = 32
-MOST_REQUESTS = 10_000  # A fast server would otherwise fill a bundle that is too large to attach.
 
 
 @dataclass(frozen=True)
@@ -15,6 +14,6 @@ class Settings:
     logs: Sequence[str] = ()  # globs of the server's recorded logs, in which the auditor may find cached counts
     needs_counts: bool = True
     most_in_flight: int = MOST_IN_FLIGHT
-    most_requests: int = MOST_REQUESTS
+    most_requests: int | None = None  # if set, the run ends after that many, and is not spread over its time
     model: str | None = None
     api_key_env: str = "OPENAI_API_KEY"

@@ -1,0 +1,36 @@
+"""Long runs against the simulator, on a clock that jumps instead of waiting. tests/sweeps/soak.py runs eight hours."""
+
+import pytest
+
+import receipt
+from receipt.qualify import soak
+from tests.qualify.soaked import Soaked
+
+pytestmark = pytest.mark.slow
+
+
+def yardstick(run):
+    return {g.asked.key for g in run.audit.case.run.generations if g.labels.is_yardstick}
+
+
+def test_one_seed_gives_a_fast_and_a_slow_box_one_yardstick_by_which_they_compare(tmp_path):
+    fast, slow = (Soaked(tmp_path / name, 1, request_s) for name, request_s in (("fast", 0.2), ("slow", 1)))
+    assert (len(yardstick(fast)), yardstick(fast) == yardstick(slow)) == (8, True)
+    assert fast.audit.counts["generations"] > 2 * slow.audit.counts["generations"]
+    audit = receipt.audit(slow.path, baseline=fast.path)
+    speeds = {speed["workload"]: round(speed["ratio"]) for speed in audit.to_json()["baseline"]["speeds"]}
+    assert (audit.verdict, speeds) == ("pass", {"yardstick": 5, "yardstick-cold": 5}), audit.findings
+
+
+def test_a_soak_lasts_its_time_within_its_allowance_and_fails_when_the_server_slows(tmp_path, monkeypatch):
+    for name, value in {"MOST_SCENES": 1000, "MOST_LOAD": 100, "REVIEW_EVERY": 400}.items():
+        monkeypatch.setattr(soak, name, value)
+    run = Soaked(tmp_path / "bundle", 10, 0.05, slows=(300, 2))
+    generations = run.audit.case.run.generations
+    rounds = {g.labels.trial for g in generations if g.labels.is_yardstick}
+    assert (generations[-1].end_s > 0.95 * 600, len(rounds) > 15) == (True, True)
+    assert run.audit.counts["exchanges"] < 1.2 * 1100
+    assert 50 < sum(g.labels.workload == "_load" for g in generations) <= 108
+    assert run.most_in_memory < run.audit.counts["exchanges"] * 0.8
+    [finding] = (finding for finding in run.audit.findings if finding.level != "warning")
+    assert (finding.rule, "5 min" in finding.cause) == ("slowed-down", True), finding
