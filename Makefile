@@ -57,9 +57,11 @@ scenarios: .venv/installed
 bench: .venv/dev.installed .venv/peers/installed llama-server model
 	"$(BIN)/python" -m tests.bench $(ONLY)
 
-sweep-noise: .venv/dev.installed llama-server model
-	"$(BIN)/python" -m tests.sweeps.noise simulator
-	"$(BIN)/python" -m tests.sweeps.noise llama
+sweep-noise: .venv/dev.installed llama-server model tiny-models
+	"$(BIN)/python" -m tests.sweeps.noise simulator --seeds 200
+	"$(BIN)/python" -m tests.sweeps.noise llama --seeds 38
+	"$(BIN)/python" -m tests.sweeps.noise llama --seeds 2 --model smollm2 --seconds 180
+	"$(BIN)/python" -m tests.sweeps.noise stale-token --seeds 20 --model smollm2 --seconds 180
 
 sweep-qualify: .venv/dev.installed
 	"$(BIN)/python" -m tests.sweeps.qualify_faults --shrink

@@ -29,12 +29,11 @@ from receipt.auditors.facts.reuse import shared_openings
 from receipt.auditors.facts.timings import Timing
 from receipt.auditors.findings import EXIT_CODES, Finding
 from receipt.auditors.judge.comparison import Comparison, Comparisons, compare
-from receipt.auditors.judge.distances import OPEN_LOGPROB, Distance, position_distance
+from receipt.auditors.judge.distances import OPEN_LOGPROB, Distance, largest_move
 from receipt.auditors.judge.divergence import LOCATED, Divergence, locate
 from receipt.auditors.judge.drift import Moment, slowdowns, yardstick_rounds
 from receipt.auditors.judge.judgement import Pool
-from receipt.auditors.judge.noise import FLOOR_NATS, moved
-from receipt.auditors.judge.noise_limits import GROSS_NATS, GROUP_LIMIT, LEAST_CANARIES, LEAST_PROMPTS, REPLY_LIMIT
+from receipt.auditors.judge.noise_limits import FLOOR_NATS, GROUP_LIMIT, LEAST_CANARIES, LEAST_PROMPTS, ROUNDING_NATS
 from receipt.auditors.judge.question import Grade
 from receipt.auditors.judge.ratio import Ratio
 from receipt.auditors.judge.speed import Speed, Speeds, compare_runs, compare_speed

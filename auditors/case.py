@@ -18,6 +18,7 @@ from receipt.auditors.judge.gaps import Gap
 from receipt.auditors.judge.judgement import Judgement
 from receipt.auditors.judge.pairing import Pairs
 from receipt.auditors.judge.question import Grade
+from receipt.auditors.judge.read_back import read_back_share
 from receipt.auditors.judge.speed import Speeds
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run
@@ -111,6 +112,12 @@ class Case:
     def hits(self) -> list[Generation]:
         """The complete candidates that were served from the cache."""
         return [generation for generation in self.candidates if generation.complete and self.is_hit(generation)]
+
+    @cached_property
+    def read_back_share(self) -> float | None:
+        """The part of the compared hits' cached tokens that their replies copied. None if there are no such hits."""
+        hits = filter(None, map(self.compared.get, self.hits))
+        return read_back_share(self.run, [hit.sides for hit in hits])
 
     @cached_property
     def crossed(self) -> list[Crossing]:

@@ -85,6 +85,11 @@ class Experiment:
         steps = self.steps(topic, times * self.noise, begun, count)
         return self.send(self.prompt(topic, length), steps, begun, **options)
 
+    def own_control(self, topic, times=1.0, length=120):
+        """A control whose prompt has exactly `length` tokens, as `receipt` sends them."""
+        self.reference(shorter := f"shorter {topic}", length - 2)
+        return self.control(shorter, times, length - 2, moved=2)
+
     def canary(self, topic, times=4.0, length=120, replaced=slice(52, 68), **options):
         prompt = self.prompt(topic, length)
         prompt[replaced] = self.prompt("other", length)[replaced]

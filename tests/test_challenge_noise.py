@@ -7,7 +7,7 @@ from tests.noisy import Experiment
 OF_NOISE = [kind for kind in KINDS if kind.corrupt.__module__.endswith("of_noise")]
 
 
-@pytest.mark.parametrize(("engine", "applicable"), [({}, 9), ({"route": "text"}, 8), ({"noise": 0}, 2)])
+@pytest.mark.parametrize(("engine", "applicable"), [({}, 9), ({"route": "text"}, 8), ({"noise": 0}, 1)])
 def test_forged_evidence_of_noise_is_refused(monkeypatch, engine, applicable):
     monkeypatch.setattr("receipt.challenge.KINDS", OF_NOISE)
     experiment = Experiment(**engine).run(range(10))

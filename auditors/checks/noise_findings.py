@@ -3,37 +3,35 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, inconclusive, warning
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.judge.comparison import Comparison
 from receipt.auditors.judge.gaps import Measure
-from receipt.auditors.judge.noise import FLOOR_NATS, moved
+from receipt.auditors.judge.noise_limits import FLOOR_NATS
 from receipt.auditors.judge.question import Grade
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 
+UNUSABLE = Rule("controls-unusable", "warning", "Requests that look like controls can't serve as such.")
+UNMEASURED = Rule("top-logprobs-missing", "inconclusive", "Hits on a noisy engine lack real top logprobs.")
+
 
 def noise_reasons(case: Case) -> Iterator[Reason]:
     """What the test found, and what kept it from being made."""
-    noise = case.noise
-    # Where the test couldn't clear a reply, controls that were refused are the first thing to put right.
-    level = inconclusive if noise.undecided and not noise.distances.controls else warning
+    yield from case.noise.reasons
     for objection, alike in grouped(case.run.lookalikes, lambda lookalike: lookalike.objection).items():
         refused = [lookalike.generation for lookalike in alike]
-        yield level(f"The controls in {named(refused)} can't be used, because {objection.value}.", refused)
-    yield from (Reason(*reason) for reason in noise.reasons)
-    if noise.distances.controls and (unmeasured := _unmeasured_hits(case)):
-        message = (
-            f"The controls can't clear {named(unmeasured)}, because those cache hits or their references have no real"
-            " top logprobs. Ask for top logprobs in every request, taken before sampling."
-        )
-        yield inconclusive(message, unmeasured)
+        why, advice = objection.value
+        yield UNUSABLE.found(f"The controls in {named(refused)} can't be used, because {why}.", advice, refused)
+    if case.noise.distances.controls and (unmeasured := _unmeasured_hits(case)):
+        cause = f"The controls can't clear {named(unmeasured)}: they or their references have no real top logprobs."
+        yield UNMEASURED.found(cause, "Ask for top logprobs in every request, taken before sampling.", unmeasured)
 
 
 def _unmeasured_hits(case: Case) -> list[Generation]:
     """The hits with equal text that escape the test, although there is reason to think that their logprobs moved."""
     hits = [comparison for hit in case.hits if (comparison := case.compared.get(hit))]
     escaping = [hit for hit in hits if not hit.distance and hit.grade is Grade.EXACT]
-    if len(escaping) == len(hits) and any(map(moved, case.noise.distances.controls)):
+    if len(escaping) == len(hits) and any(control.largest > FLOOR_NATS for control in case.noise.distances.controls):
         return [hit.candidate for hit in escaping]
     return [
         hit.candidate
@@ -59,7 +57,7 @@ def why_not_noise(case: Case, comparison: Comparison) -> str:
     if candidate.reported and not case.noise.distances.controls:
         if candidate.reported.step:
             return "A step's output has no logprobs, so nothing can show this to be the engine's noise."
-        return "If this engine isn't bit-exact, report controls as docs/without-http.md describes."
+        return "If this engine isn't bit-exact, report controls as docs/recording.md describes."
     if not case.noise.distances.controls:
         return (
             "If this engine isn't bit-exact, run `receipt probe` or `receipt replay` with --controls to tell its noise"

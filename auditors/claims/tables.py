@@ -217,6 +217,7 @@ def distances(case: Case) -> Iterator[Row]:
             "workload": g.labels.workload,
             "prompt_tokens": found.reference.cached.prompt_tokens,
             "concurrent": found.concurrent,
+            "positions": found.positions,
             "open_positions": len(found.open_positions),
             "distance": found.nats,
             "noise": scale and scale.nats,

@@ -8,6 +8,8 @@ Read it in this order:
 3. `comparison.py`: what two such replies show. `agreement.py` compares their outputs, and `gaps.py` their numbers.
 4. `grading.py`: the only place where a difference can be excused. It asks `noise_test.py` whether the engine's own
    arithmetic explains one, and `divergence.py` by what margins two replies parted.
+   The noise test has `distances.py` measure each reply, `noise.py` set it against the controls, and
+   `noise_evidence.py` ask whether there is enough for a pass. Its limits are all in `noise_limits.py`.
 5. `inheritance.py`: what a baseline's own faults change about those grades.
 6. `speed.py`: one side's time beside the other's, over the equal work of `work.py`, with the interval of `ratio.py`.
    `drift.py` holds a server's times against its own earlier ones.

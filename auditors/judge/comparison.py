@@ -40,8 +40,8 @@ class Comparison:
 
     @property
     def wide_gaps(self) -> list[Gap]:
-        """The gaps that no rounding explains."""
-        return [gap for gap in self.gaps if gap.is_wide]
+        """The gaps that no rounding explains. Where there are controls, the noise test judges a reply's logprobs."""
+        return [gap for gap in self.gaps if gap.is_wide and not (self.distance and gap.measure is Measure.LOGPROBS)]
 
 
 def compare(

@@ -1,13 +1,15 @@
 """Measures how far a reply's logprobs are from its reference's.
 
-At one position, the distance is the root mean square of the changes in the logprobs of the likeliest tokens, in nats.
-A reply's distance is the mean over its first positions, up to and including the first token that differs, because
-after that the two replies continue different texts. If the generated tokens' own logprobs moved further than that on
-average at the later positions, that is the distance instead, so that a fault which begins late is not missed.
+At one position, the *move* is the largest change in the logprob of any listed token, in nats, so a rival counts as much
+as the chosen token. Positions are compared up to and including the first token that differs, because after that the
+two replies continue different texts. Past the first 16 positions, only the generated tokens and those at which the
+replies part are compared.
 """
 
 import math
+from array import array
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import takewhile
 from operator import sub
 from statistics import fmean
 from typing import NamedTuple
@@ -15,6 +17,7 @@ from typing import NamedTuple
 from receipt.auditors.bundle.text import shared_length
 from receipt.auditors.dialects.reply import Reply
 from receipt.auditors.dialects.tokens import is_logprob
+from receipt.auditors.judge.noise_limits import LATE_POSITIONS
 from receipt.auditors.run.cold_requests import ColdRequest, Kind
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.logprobs import HELD_POSITIONS, Listed, Ranking, Window, read_window
@@ -22,7 +25,6 @@ from receipt.auditors.run.run import Run
 
 OPEN_LOGPROB = math.log(0.95)  # A position is open if the reference was less sure of its token than this.
 TIE_NATS = 1e-4  # Two logprobs that are this close may have been rounded into either order.
-LEAST_LATE_POSITIONS = 4
 
 
 class Distance(NamedTuple):
@@ -31,14 +33,35 @@ class Distance(NamedTuple):
     kind: Kind
     generation: Generation
     reference: Generation
-    setup: tuple[Hashable, ...]  # the build, the model, and how many listed tokens were measured
-    nats: float
+    setup: tuple[Hashable, ...]  # the build, and how many listed tokens were measured
+    moves: Sequence[float]  # at each of the first positions
+    late: float | None  # the mean move at the last positions, without the first
     largest: float  # at any one position
-    positions: int
     open_positions: tuple[int, ...]  # numbered as in the reference's reply
     equal_tokens: int  # before the replies part, or one of them ends
     logprobs_explain: bool  # the replies part at a token where each greedily took what its own logprobs prefer
+    moved_tokens: int = 0
     replaced_tokens: int = 0
+
+    @property
+    def nats(self) -> float:
+        """The mean move at the first positions."""
+        return fmean(self.moves)
+
+    @property
+    def later(self) -> float | None:
+        """The same without the very first."""
+        return fmean(self.moves[1:]) if self.positions > 1 else None
+
+    @property
+    def positions(self) -> int:
+        """How many positions have a move."""
+        return len(self.moves)
+
+    @property
+    def length(self) -> int:
+        """The prompt's tokens. A control's include those that it took from its reference's reply."""
+        return self.generation.cached.prompt_tokens or self.reference.cached.prompt_tokens or 1
 
     @property
     def concurrent(self) -> bool:
@@ -80,12 +103,42 @@ def measure(pairs: Iterable[tuple[Generation, Generation]], runs: Sequence[Run])
     )
 
 
-def position_distance(first: Listed, second: Listed) -> float:
+def replies_of(distances: Iterable[Distance]) -> list[Generation]:
+    """The measured replies."""
+    return [distance.generation for distance in distances]
+
+
+def largest_move(reference: Reply, other: Reply, shift: int = 0) -> float | None:
+    """For a sender, which has no bundle yet. `shift` of the reference's tokens are in the other's prompt.
+
+    None if either lacks top logprobs.
+    """
+    theirs, ours = (read_window(reply, at) if reply.choices else None for reply, at in ((reference, shift), (other, 0)))
+    if not (ours and theirs):
+        return None
+    tokens = zip(reference.ordered()[0].tokens[shift:], other.ordered()[0].tokens, strict=False)
+    equal = sum(1 for _ in takewhile(lambda both: (both[0].id, both[0].text) == (both[1].id, both[1].text), tokens))
+    listed = _listed_at(ours, theirs, equal, shift, min(ours.depth, theirs.depth))
+    return max((_move(*both) for both in listed.values()), default=None)
+
+
+def _move(first: Listed, second: Listed) -> float:
     """A token that one side doesn't list is at most as likely there as the last one listed, and counts as that."""
     least_first, least_second = min(first.values()), min(second.values())
-    changes = [value - second.get(key, min(value, least_second)) for key, value in first.items()]
-    changes += [max(0.0, value - least_first) for key, value in second.items() if key not in first]
-    return math.hypot(*changes) / math.sqrt(len(changes))
+    changes = [abs(value - second.get(key, min(value, least_second))) for key, value in first.items()]
+    changes += [value - least_first for key, value in second.items() if key not in first]
+    return max(changes)
+
+
+def _listed_at(ours: Window, theirs: Window, equal: int, shift: int, depth: int) -> dict[int, tuple[Listed, Listed]]:
+    """Both sides' likeliest tokens, at each held position where each lists at least two."""
+    found = {}
+    for at in range(min(equal + 1, HELD_POSITIONS)):
+        if ours.holds(at) and theirs.holds(shift + at):
+            both = ours.listed(at, depth), theirs.listed(shift + at, depth)
+            if min(map(len, both)) > 1:
+                found[at] = both
+    return found
 
 
 def _depth(*sides: Generation) -> int:
@@ -135,7 +188,7 @@ class _Meter:
 
     @staticmethod
     def _late_positions(request: ColdRequest) -> Iterator[tuple[Generation, int]]:
-        if request.moved_tokens > HELD_POSITIONS // 2:
+        if request.moved_tokens > HELD_POSITIONS // 4:
             yield request.reference, request.moved_tokens
         if request.kind is Kind.CANDIDATE:
             parted, sides = _equal_tokens(request), (request.reference, request.generation)
@@ -152,30 +205,31 @@ class _Meter:
         """None if the two replies have no position where both list at least two tokens."""
         kind, generation, reference, moved, replaced_tokens = request
         ours, theirs, equal = _ranking(generation).window, self._window_from(reference, moved), _equal_tokens(request)
-        held = [at for at in range(min(equal + 1, HELD_POSITIONS)) if ours.holds(at) and theirs.holds(moved + at)]
-        listed = {at: (ours.listed(at, depth), theirs.listed(moved + at, depth)) for at in held}
-        found = {at: position_distance(a, b) for at, (a, b) in listed.items() if len(a) > 1 and len(b) > 1}
-        if not found:
+        if not (listed := _listed_at(ours, theirs, equal, moved, depth)):
             return None
-        # Past the held positions, only the logprobs of the generated tokens are known.
-        chosen, of_reference = generation.answer.logprobs.chosen, reference.answer.logprobs.chosen
-        changes = map(sub, chosen[len(held) : equal], of_reference[moved + len(held) :])
+        moves, rest = [_move(*both) for both in listed.values()], list[float]()
         swing = self._swing(reference, generation, equal) if kind is Kind.CANDIDATE else None
-        late = list(map(abs, changes))
+        if kind in (Kind.CANDIDATE, Kind.CANARY):
+            # A chosen token moves less than the furthest of ten, so these moves would make a control look too quiet.
+            span = slice(max(listed) + 1, equal)
+            chosen, of_reference = (side.answer.logprobs.chosen[span] for side in (generation, reference))
+            rest = list(map(abs, map(sub, chosen, of_reference)))
+        last = [*moves[1:], *rest[-LATE_POSITIONS:]][-LATE_POSITIONS:]
         return Distance(
             *(kind, generation, reference),
-            setup=(self._builds.get(generation), generation.asked.model, depth),
-            nats=max(fmean(found.values()), fmean(late) if len(late) >= LEAST_LATE_POSITIONS else 0.0),
-            largest=max([*found.values(), *late, swing or 0.0]),
-            positions=len(found),
-            open_positions=tuple(moved + at for at in found if max(listed[at][1].values()) < OPEN_LOGPROB),
+            setup=(self._builds.get(generation), depth),
+            moves=array("d", moves),
+            late=fmean(last) if last else None,
+            largest=max([*moves, *rest, swing or 0.0]),
+            open_positions=tuple(moved + at for at in listed if max(listed[at][1].values()) < OPEN_LOGPROB),
             equal_tokens=equal,
             logprobs_explain=swing is not None,
+            moved_tokens=moved,
             replaced_tokens=replaced_tokens,
         )
 
     def _swing(self, reference: Generation, candidate: Generation, parted: int) -> float | None:
-        """How far the logprobs of the two rival tokens moved, where the replies part. None if they don't explain it."""
+        """The move where the replies part. None if the logprobs there don't explain why they part."""
         if not (candidate.asked.greedy and _parts_at(reference, candidate, parted)):
             return None
         going_on = [side for side in (reference, candidate) if parted < len(_ranking(side).keys)]
@@ -188,17 +242,21 @@ class _Meter:
                 return None
         else:
             return None
-        leads, is_top = [], set()
+        leads, is_top, both = [], set(), []
         for side, keys in zip(going_on, rivals, strict=True):
             own = side.answer.logprobs.chosen[parted]
             listed = self._listed(side, candidate if side is reference else reference, parted)
             if len(listed) < 2:
                 return None
             leads.append(own - max(listed.get(key, min(own, *listed.values())) for key in keys))
+            both.append(listed)
             is_top.add(own >= max(listed.values()) - TIE_NATS)
         # A grammar may forbid the likeliest token, but then it does so on both sides.
         greedy = min(leads) >= -TIE_NATS and len(is_top) == 1
-        return sum(leads) / math.sqrt(2) if greedy else None
+        if not greedy:
+            return None
+        # Two tokens that change places have moved by their leads together, so one of them by at least half of that.
+        return max(sum(leads) / 2, _move(*both) if len(both) == 2 else 0.0)
 
     def _listed(self, side: Generation, other: Generation, parted: int) -> Listed:
         """The likeliest tokens on one side, where it parts from the other."""

@@ -32,8 +32,8 @@ def grade(
     graded = {}
     for comparison in comparisons:
         reply = comparison.candidate
-        found = _grade(comparison, noise, reply in near_ties, policy)
-        graded[reply] = replace(comparison, grade=found, distance=noise.distance_of.get(reply))
+        measured = replace(comparison, distance=noise.distance_of.get(reply))
+        graded[reply] = replace(measured, grade=_grade(measured, noise, reply in near_ties, policy))
     return Comparisons(question, graded, noise, runs)
 
 

@@ -10,7 +10,7 @@ from receipt.auditors.judge.agreement import differ
 from receipt.auditors.judge.baseline import Matches, Side
 from receipt.auditors.judge.comparison import Comparison, Comparisons
 from receipt.auditors.judge.grading import grade
-from receipt.auditors.judge.noise import FLOOR_NATS
+from receipt.auditors.judge.noise_limits import ROUNDING_NATS
 from receipt.auditors.judge.pairing import Group
 from receipt.auditors.judge.question import UNEXCUSED, Grade, Question
 from receipt.auditors.run.generation import Generation
@@ -31,7 +31,7 @@ def grade_beside_baseline(matches: Matches, comparisons: Sequence[Comparison], p
 
 def _is_identical(comparison: Comparison) -> bool:
     """Whether the two replies are equal, down to their logprobs, but for the rounding of floats."""
-    return not comparison.differs_in and all(gap.size <= FLOOR_NATS for gap in comparison.gaps)
+    return not comparison.differs_in and all(gap.size <= ROUNDING_NATS for gap in comparison.gaps)
 
 
 def _grade_as_a_fix(comparison: Comparison, ours: Side, theirs: Side) -> Grade | None:

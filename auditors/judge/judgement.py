@@ -1,4 +1,4 @@
-"""What the noise test returns."""
+"""What the noise test returns. The test itself is in `noise_test.py`."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,10 +18,13 @@ class Pool(NamedTuple):
     noise_nats: float
     ratio: float  # 0 if no hit moved by more than rounding
     low: float
-    high: float
-    catches: float | None = None  # the smallest fault that this run would have caught; None if it has no canaries
+    high: float | None  # None if there are too few prompts for an interval
+    limit_nats: float | None = None  # One generated token's logprob that was wrong by this much would not have passed.
+    catches: float | None = None  # A fault that moved every hit by this multiple would have failed 19 runs in 20.
     canary_ratio: float | None = None
     canary_tokens: int | None = None
+    canaries: int = 0
+    canaries_caught: int = 0  # those that would not have passed, each by itself
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,12 @@ class Judgement:
     """The outcome of the test. A measured reply that is in neither `beyond` nor `undecided` is within the noise."""
 
     distances: Distances = field(default_factory=Distances)
-    noise: Noise = field(default_factory=lambda: Noise(()))
+    noise: Noise = field(default_factory=Noise)
     reasons: list[Reason] = field(default_factory=list)
     pools: list[Pool] = field(default_factory=list)
     beyond: set[Generation] = field(default_factory=set)  # these moved too far, alone or with their group
     undecided: set[Generation] = field(default_factory=set)  # these are not cleared, and `reasons` says why
+    outlying: set[Generation] = field(default_factory=set)  # each stands out from the controls, surely or not
 
     @cached_property
     def distance_of(self) -> dict[Generation, Distance]:

@@ -1,140 +1,207 @@
-"""Estimates an engine's noise from its controls, and how many times that noise other replies moved.
+"""What a run's controls show of the engine's arithmetic, and how far beyond that a reply or a group of them went.
 
-The unit is the prompt, because the positions of one reply, and the replies to one prompt, move together. A ratio's
-interval is Student's t interval for the logarithm of a ratio of two means.
+The unit is the prompt, because the positions of one reply, and the replies to one prompt, move together.
 """
 
 import math
+import random
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from statistics import NormalDist, fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
+from receipt.auditors.judge import noise_limits as limits
 from receipt.auditors.judge.distances import Distance
+from receipt.auditors.judge.noise_limits import FLOOR_NATS, GROUP_LIMIT, GROUP_MARGIN, ROUNDING_NATS
+from receipt.auditors.judge.ranks import Ratio, ratio_of
 from receipt.auditors.run.run import grouped
 
-FLOOR_NATS = 0.001  # A change this small is the rounding of floats, and no noise is taken to be smaller.
-LEAST_MOVED = 4  # If this many controls moved, those that didn't are left out, as the candidates that didn't are.
-LEAST_SPREAD = 0.1
-STEPS_PER_DOUBLING, NEAR_STEPS = 4, 3  # so that a control counts for prompts up to about 1.8 times as long or short
+IMAGINED_RUNS, MOST_IMAGINED_PROMPTS = 100, 24
+
+View = Callable[[Distance], float | None]
+# A fault in one part of every reply would be lost in a mean, and healthy replies often move most at their first token.
+VIEWS: dict[str, View] = {
+    "after the first token": lambda distance: distance.later,
+    "at the first token": lambda distance: distance.moves[0],
+    "at the last tokens": lambda distance: distance.late,
+}
 
 
-class Scale(NamedTuple):
-    """The noise that the controls show for one build, model, prompt length and kind of traffic."""
+class Excess(NamedTuple):
+    """How some replies compare with their controls, in one part of each reply."""
 
-    nats: float
-    prompts: int  # how many prompts that mean rests on
-    concurrent: bool  # it comes from controls that ran beside other requests
-    # The rest come from prompts of every length.
-    all_prompts: int
-    spread: float  # the standard deviation between prompts, as a share of the mean
-    log_spread: float  # the standard deviation of the logarithms
-    positions: float  # in one control, on average
-
-    def widening(self, distance: Distance) -> float:
-        """How many times as much a reply varies as a control does, because its mean is over fewer positions."""
-        return math.sqrt(max(1.0, self.positions / distance.positions))
-
-
-class Ratio(NamedTuple):
-    """How many times the noise some replies moved, on average."""
-
-    estimate: float
+    where: str
+    ratio: Ratio
+    nats: float  # the usual move of those replies
     prompts: int
-    spread: float  # between those prompts, and at least that of the controls
-    scale_variance: float  # of the logarithm of the noise's own estimate
-    control_prompts: int
 
     @property
-    def error(self) -> float:
-        """The standard error of the estimate's logarithm."""
-        return math.sqrt(self.spread**2 / self.prompts + self.scale_variance)
+    def headroom(self) -> float:
+        """How many times as far they would have to move to fail."""
+        surely = GROUP_MARGIN / self.ratio.low if self.ratio.low else math.inf
+        return max(surely, GROUP_LIMIT / self.ratio.estimate, FLOOR_NATS / self.nats)
 
-    def interval(self, tail: float) -> tuple[float, float]:
-        """The bounds beyond each of which the true ratio lies with the probability `tail`."""
-        factor = math.exp(min(50.0, t_quantile(tail, self.control_prompts - 1) * self.error))
-        return self.estimate / factor, self.estimate * factor
+    def includes(self, reply: Distance) -> bool:
+        """Whether this reply is one of those that are over the limit."""
+        return (VIEWS[self.where](reply) or 0) > max(FLOOR_NATS, GROUP_LIMIT * self.nats / self.ratio.estimate)
 
-
-def t_quantile(tail: float, freedom: int) -> float:
-    """The value that Student's t exceeds with this probability, by a closed form that is good from 3 degrees on."""
-    degrees, normal = max(3, freedom), NormalDist().inv_cdf(tail)
-    return math.sqrt(degrees * math.expm1(normal**2 * (degrees - 1.5) / (degrees - 1) ** 2))
-
-
-def length_step(distance: Distance) -> int:
-    """The prompt's length on a logarithmic scale."""
-    return round(STEPS_PER_DOUBLING * math.log2(max(1, distance.reference.cached.prompt_tokens or 1)))
+    @property
+    def fails(self) -> bool:
+        """The rule for a group of replies."""
+        return self.headroom < 1
 
 
 def moved(distance: Distance) -> bool:
     """Whether it is more than rounding."""
-    return distance.nats > FLOOR_NATS
+    return distance.largest > ROUNDING_NATS
 
 
-def by_prompt(distances: Iterable[Distance], value: Callable[[Distance], float]) -> list[float]:
-    """The mean value for each different prompt."""
-    prompts = grouped(distances, lambda distance: distance.reference.asked.prompt_digest)
-    return [fmean(map(value, of_prompt)) for of_prompt in prompts.values()]
+def by_prompt(distances: Iterable[Distance], view: View = lambda distance: distance.nats) -> list[float]:
+    """The mean for each different prompt. A reply that is too short for the view is left out."""
+    values: dict[bytes, list[float]] = {}
+    for distance in distances:
+        if (value := view(distance)) is not None:
+            values.setdefault(distance.reference.asked.prompt_digest, []).append(max(value, ROUNDING_NATS))
+    return list(map(fmean, values.values()))
+
+
+def usual_nats(controls: Sequence[Distance]) -> float:
+    """The median of those that moved, or 0 if there are no controls."""
+    return median(by_prompt(filter(moved, controls)) or by_prompt(controls) or [0.0])
+
+
+def similar(length: int, other: int) -> bool:
+    """Whether prompts of these two lengths may stand for each other."""
+    return max(length, other) <= limits.SIMILAR_LENGTH * min(length, other)
+
+
+class Scale:
+    """The noise of one build, for replies that ran alone or for those that ran beside others."""
+
+    def __init__(self, alone: list[Distance], batched: list[Distance]) -> None:
+        self.controls = alone + batched
+        self.reach = min(max(control.largest for control in self.controls), limits.MOST_REACH_NATS)
+        self.has_batches = bool(batched)
+        # A batch adds its own noise to that of a cache hit, so the noisier kind of control sets the scale.
+        kinds = [self._telling(kind) for kind in (alone, batched) if kind]
+        self._usual = max(kinds, key=lambda kind: (len(kind) >= limits.LEAST_FOR_A_SCALE, median(by_prompt(kind))))
+        self.nats = median(by_prompt(self._usual))
+        self.prompts = len(by_prompt(self.controls))
+        self._shapes = {(control.generation.asked.model, control.length) for control in self.controls}
+        moves = sorted(move for control in self._usual for move in control.moves)
+        self.steady_limit = max(FLOOR_NATS, limits.REPLY_LIMIT * moves[int(0.95 * len(moves))])
+        spikes = sum(move > self.steady_limit for move in moves)
+        self._spike_share = (spikes + 1) / (len(moves) + 1)
+        self._calm_positions = 0 if spikes else len(moves)
+        self.doubt_limit = limits.REPLY_LIMIT * max(self.reach, FLOOR_NATS)
+
+    def _telling(self, controls: list[Distance]) -> list[Distance]:
+        """On a noisy engine, a control that stood still merely took the same kernels as its reference."""
+        return (list(filter(moved, controls)) if self.reach > FLOOR_NATS else []) or controls
+
+    def stands_for(self, reply: Distance) -> bool:
+        """Whether a control named the same model and had a prompt of a similar length."""
+        asked = reply.generation.asked.model
+        return any(model == asked and similar(length, reply.length) for model, length in self._shapes)
+
+    def reaches(self, reply: Distance) -> bool:
+        """Whether the controls could have moved where this reply did. If not, their stillness proves nothing.
+
+        Which kernel computes a prompt's last token depends on the prompt's length. So either the controls did move,
+        or one of them computed that token both alone and in a batch, in a prompt of exactly this length.
+        """
+        if reply.concurrent and not self.has_batches:
+            return False
+        if self.reach > FLOOR_NATS:
+            return self.prompts >= limits.LEAST_FOR_A_SCALE
+        return self.prompts >= limits.LEAST_PROMPTS and (reply.generation.asked.model, reply.length) in self._shapes
+
+    def stands_out(self, reply: Distance) -> bool:
+        """Whether this one reply is too far outside all that the controls reached to be cleared."""
+        return reply.largest > self.doubt_limit or self.is_steadily_far(reply)
+
+    def fails_alone(self, reply: Distance) -> bool:
+        """The rule for a single outlying reply."""
+        if reply.largest > max(limits.GROSS_NATS, limits.SPIKE_LIMIT * self.reach):
+            return True
+        is_stark = reply.largest > limits.LARGE_NATS or min(reply.moves) > self.steady_limit
+        needed = limits.CALM_FOR_STARK if is_stark else limits.CALM_POSITIONS
+        is_no_spike = self._calm_positions >= needed or self.is_steadily_far(reply)
+        return self.stands_out(reply) and is_no_spike and self.reaches(reply)
+
+    def is_steadily_far(self, reply: Distance) -> bool:
+        """Whether most of its positions moved far, and too many for a run of the spikes that the controls have."""
+        far = sum(move > self.steady_limit for move in reply.moves)
+        by_chance = math.comb(reply.positions, far) * self._spike_share**far
+        return 2 * far > reply.positions and by_chance < limits.RUN_OF_SPIKES
+
+    def excesses(self, replies: Sequence[Distance], tail: float, count: int = 0) -> list[Excess]:
+        """The permutation test of these replies, once for each view. Together the views have the chance `tail`."""
+        # Replies that took their references' kernels must not water down a fault in the others.
+        replies, found = list(filter(moved, replies)), []
+        controls = self._controls_like(replies)
+        for where, view in VIEWS.items():
+            if values := by_prompt(replies, view):
+                usual = by_prompt(controls, view) or by_prompt(controls)
+                ratio = ratio_of(values, usual, tail / len(VIEWS), count)
+                found.append(Excess(where, ratio, median(values), len(values)))
+        return found
+
+    def _controls_like(self, replies: Sequence[Distance]) -> list[Distance]:
+        """Those of the replies' own models and lengths if they are enough, since noise may depend on both."""
+        lengths = grouped({(reply.generation.asked.model, reply.length) for reply in replies}, lambda shape: shape[0])
+        like = []
+        for control in self._usual:
+            if any(similar(length, control.length) for _, length in lengths[control.generation.asked.model]):
+                like.append(control)
+        return like if len(by_prompt(like)) >= limits.LEAST_PROMPTS else self._usual
+
+    def catches(self, prompts: int, tail: float) -> float | None:
+        """The multiple of the noise by which a fault in so many hits would fail at least 19 runs in 20.
+
+        Runs are imagined by drawing both hits and controls from the controls. The seed is fixed, so audits repeat.
+        """
+        values = by_prompt(self._usual, lambda control: control.later) or by_prompt(self._usual)
+        chance, needed = random.Random(0), []
+        for _ in range(IMAGINED_RUNS):
+            hits = chance.choices(values, k=min(prompts, MOST_IMAGINED_PROMPTS))
+            controls = chance.choices(values, k=min(len(values), MOST_IMAGINED_PROMPTS))
+            needed.append(Excess("", ratio_of(hits, controls, tail / len(VIEWS)), median(hits), prompts).headroom)
+        # The worst of them is taken, because a few controls understate how much others could vary.
+        return max(needed) if max(needed) < math.inf else None
 
 
 class Noise:
-    """What a run's controls show."""
+    """What all of a run's controls show."""
 
-    def __init__(self, controls: Iterable[Distance]) -> None:
-        self._controls = grouped(controls, lambda control: (control.setup, control.concurrent))
-        self._scales: dict[tuple[Hashable, bool, int], Scale | None] = {}
+    def __init__(self, controls: Iterable[Distance] = ()) -> None:
+        tame = [control for control in controls if control.nats <= limits.WILD_NATS]
+        self._scales: dict[tuple[Hashable, bool], Scale] = {}
+        for setup, alike in grouped(tame, lambda control: control.setup).items():
+            kinds = grouped(alike, lambda control: control.concurrent)
+            if kinds[False]:  # A reply that ran alone is never excused by the noise of batching.
+                self._scales[setup, False] = Scale(kinds[False], [])
+            self._scales[setup, True] = Scale(kinds[False], kinds[True])
 
     def scale(self, distance: Distance) -> Scale | None:
-        """The noise to be expected in this reply. None if no control is like it.
+        """The noise to be expected in this reply. None if its build sent no controls."""
+        return self._scales.get((distance.setup, distance.concurrent))
 
-        A reply that ran beside others has the noise of batching as well as that of a cache hit. So it is held to the
-        larger of the two, while a reply that ran alone is never excused by the noise of batching.
-        """
-        kinds = (False, True) if distance.concurrent else (False,)
-        options = [scale for kind in kinds if (scale := self._scale(distance.setup, kind, length_step(distance)))]
-        return max(options, key=lambda scale: (scale.all_prompts >= LEAST_MOVED, scale.nats), default=None)
+    def by_scale(self, distances: Iterable[Distance]) -> dict[Scale, list[Distance]]:
+        """Those that have controls, by their scale."""
+        return {scale: alike for scale, alike in grouped(distances, self.scale).items() if scale}
 
     def times_noise(self, distance: Distance) -> float | None:
         """One reply's distance as a multiple of its noise."""
         scale = self.scale(distance)
         return distance.nats / scale.nats if scale else None
 
-    def ratio(self, distances: Iterable[Distance]) -> Ratio | None:
-        """The mean over those that have controls. None if none has."""
-        scales = {distance: scale for distance in distances if (scale := self.scale(distance))}
-        if not scales:
-            return None
-        ratios = by_prompt(scales, lambda distance: max(FLOOR_NATS, distance.nats) / scales[distance].nats)
-        least_spread = fmean(scale.spread * scale.widening(distance) for distance, scale in scales.items())
-        return Ratio(
-            estimate=fmean(ratios),
-            prompts=len(ratios),
-            spread=max(deviation(ratios) / fmean(ratios), least_spread),
-            scale_variance=fmean(scale.spread**2 / scale.prompts for scale in scales.values()),
-            control_prompts=round(fmean(scale.all_prompts for scale in scales.values())),
-        )
 
-    def _scale(self, setup: tuple[Hashable, ...], concurrent: bool, step: int) -> Scale | None:
-        if (setup, concurrent, step) not in self._scales:
-            controls = self._controls.get((setup, concurrent), [])
-            near = _sizes([control for control in controls if abs(length_step(control) - step) <= NEAR_STEPS])
-            scale = None
-            if near:
-                sizes = _sizes(controls)
-                spread = max(LEAST_SPREAD, deviation(sizes) / fmean(sizes))
-                log_spread = deviation(list(map(math.log, sizes)))
-                positions = fmean(control.positions for control in controls)
-                scale = Scale(fmean(near), len(near), concurrent, len(sizes), spread, log_spread, positions)
-            self._scales[setup, concurrent, step] = scale
-        return self._scales[setup, concurrent, step]
-
-
-def _sizes(controls: list[Distance]) -> list[float]:
-    of_moved = by_prompt(filter(moved, controls), lambda control: control.nats)
-    return of_moved if len(of_moved) >= LEAST_MOVED else by_prompt(controls, lambda c: max(FLOOR_NATS, c.nats))
-
-
-def deviation(values: Sequence[float]) -> float:
-    """The sample's standard deviation, or 0 for one value. It is far quicker than that of `statistics`."""
-    mean = fmean(values)
-    return math.sqrt(math.fsum((value - mean) ** 2 for value in values) / max(1, len(values) - 1))
+def wildness(controls: Sequence[Distance]) -> str | None:
+    """What makes the controls too large to be arithmetic, if anything does."""
+    wild = [control for control in controls if control.nats > limits.WILD_NATS]
+    if len(wild) > limits.MOST_WILD_SHARE * len(controls):
+        return f"{len(wild)} of {len(controls)} moved by more than {limits.WILD_NATS} nats on average"
+    for alike in grouped(filter(moved, controls), lambda control: (control.setup, control.concurrent)).values():
+        if len(alike) >= limits.LEAST_FOR_A_SCALE and usual_nats(alike) > limits.CEILING_NATS:
+            return f"they usually moved by {usual_nats(alike):.2g} nats, and the ceiling is {limits.CEILING_NATS}"
+    return None

@@ -1,164 +1,150 @@
-"""Whether a run holds enough for the noise test to clear it, and how small a fault it would have caught.
-
-Each function that returns text returns the reason why the run falls short, with what to send, or None if it doesn't.
-"""
+"""Whether a run holds enough for the noise test to clear a mode, and what faults it would have caught."""
 
 import math
-from collections.abc import Sequence
-from statistics import fmean, median, median_high
+from collections.abc import Collection
+from statistics import median
 
-from receipt.auditors.judge.distances import Distance
+from receipt.auditors.findings import Reason, Rule
+from receipt.auditors.judge.distances import Distance, Distances, replies_of
 from receipt.auditors.judge.judgement import Pool
-from receipt.auditors.judge.noise import (
-    FLOOR_NATS,
-    LEAST_MOVED,
-    NEAR_STEPS,
-    Noise,
-    Ratio,
-    by_prompt,
-    deviation,
-    length_step,
-    moved,
-    t_quantile,
-)
-from receipt.auditors.judge.noise_limits import (
-    CEILING_NATS,
-    GROUP_LIMIT,
-    LEAST_CANARIES,
-    LEAST_OPEN_POSITIONS,
-    LEAST_PROMPTS,
-    MOST_WILD_SHARE,
-    POWER_QUANTILE,
-    REPLY_LIMIT,
-    WILD_NATS,
-)
-from receipt.auditors.run.run import grouped
-from receipt.auditors.wording import counted
+from receipt.auditors.judge.noise import VIEWS, Noise, Scale, by_prompt, moved, similar, wildness
+from receipt.auditors.judge.noise_limits import LEAST_CANARIES, LEAST_CAUGHT_SHARE, LEAST_POSITIONS, LEAST_PROMPTS, TAIL
+from receipt.auditors.judge.read_back import read_back_tokens
+from receipt.auditors.run.generation import named
+from receipt.auditors.run.run import Run, grouped
+from receipt.auditors.wording import counted, listed
 
-HOW_TO_SEND = "`receipt probe NAME --controls` and `receipt replay --controls` send enough over HTTP."
+WILD_CONTROLS = Rule("controls-wild", "inconclusive", "The controls moved too far to be arithmetic.")
+FEW_CONTROLS = Rule("controls-lacking", "inconclusive", "Logprobs moved, and too few controls are like those replies.")
+FEW_HITS = Rule("too-few-hits", "inconclusive", "Logprobs moved, and the hits are too few or too short to judge.")
+FEW_CANARIES = Rule("canaries-lacking", "inconclusive", "No canaries show that this run would have caught a fault.")
+
+HOW_TO_SEND = "`receipt qualify`, `receipt probe --controls` and `receipt replay --controls` send them."
 
 
-def wildness(controls: Sequence[Distance]) -> str | None:
-    """What makes the controls too large to be arithmetic, if anything does."""
-    wild = [control for control in controls if control.nats > WILD_NATS]
-    if len(wild) > MOST_WILD_SHARE * len(controls):
-        share = f"{len(wild)} of {len(controls)} moved by more than {WILD_NATS} nats"
-        return f"The controls are too wild to be noise: {share}, such as {wild[0].generation.title}."
-    for alike in grouped(controls, lambda control: (control.setup, control.concurrent)).values():
-        sizes = by_prompt((control for control in alike if FLOOR_NATS < control.nats <= WILD_NATS), lambda c: c.nats)
-        if len(sizes) >= LEAST_MOVED and fmean(sizes) > CEILING_NATS:
-            size = f"they moved by {fmean(sizes):.2g} nats on average, and the ceiling is {CEILING_NATS}"
-            return f"The controls are too wild to be noise: {size}."
-    return None
+class Evidence:
+    """What a run holds for the hits of one mode."""
 
+    def __init__(self, hits: list[Distance], distances: Distances, noise: Noise, run: Run, tail: float) -> None:
+        self._hits, self._distances, self._noise, self._run, self._tail = hits, distances, noise, run, tail
+        self._by_scale = noise.by_scale(hits)
+        self._scale = max(self._by_scale, key=lambda scale: len(self._by_scale[scale]), default=None)  # of most hits
 
-def shortage(name: str, measured: list[Distance]) -> str | None:
-    """Too few prompts, or too few positions at which the model had a choice. `name` says what these replies are."""
-    of_prompts = grouped(measured, lambda distance: distance.reference.asked.prompt_digest)
-    prompts = list(map(_open_positions, of_prompts.values()))
-    if len(prompts) < LEAST_PROMPTS:
+    def shortfall(self, in_question: list[Distance], unreached: list[Distance]) -> Reason | None:
+        """Why these replies can't be cleared, if they can't. The first reason that applies is the one to act on."""
+        if wild := wildness(self._distances.controls):
+            advice = "Either the engine's decoding disagrees with its prefill, or these are not true controls."
+            cause = f"The controls are too wild to be noise: {wild}."
+            return WILD_CONTROLS.found(cause, advice, replies_of(in_question))
         return (
-            f"There is too little data to tell noise from a fault: the {name} with top logprobs cover"
-            f" {counted(len(prompts), 'prompt')}. Send at least {LEAST_PROMPTS - len(prompts)} more, each with a"
-            " reference, a cache hit and a control."
+            self._no_like_control(in_question, unreached)
+            or self._few_hits(in_question)
+            or self._few_controls(in_question)
+            or self._few_canaries(in_question)
         )
-    positions, open_prompts = sum(prompts), sum(map(bool, prompts))
-    if positions < LEAST_OPEN_POSITIONS or open_prompts < LEAST_PROMPTS:
-        return (
-            f"The {name} are too short or too certain for a fault to show. The model had a real choice of token at"
-            f" {counted(positions, 'position')} in {counted(open_prompts, 'prompt')}, and the test needs"
-            f" {LEAST_OPEN_POSITIONS} in {LEAST_PROMPTS}. Send {LEAST_PROMPTS} more prompts whose continuations are"
-            " open, with replies of 8 tokens or more."
+
+    def _no_like_control(self, in_question: list[Distance], unreached: list[Distance]) -> Reason | None:
+        lacking = list(unreached)
+        for pair in in_question:
+            scale = self._noise.scale(pair)
+            if not (scale and scale.stands_for(pair)):
+                lacking.append(pair)
+        if not lacking:
+            return None
+        cause = f"The logprobs of {named(replies_of(lacking))} moved, and no control could have moved as they did."
+        advice = (
+            f"Send controls for {LEAST_PROMPTS} prompts from the same build and model, some with exactly as many tokens"
+            f" ({listed(sorted({pair.length for pair in lacking}))}), and beside other requests if these ran so."
         )
-    return None
+        return FEW_CONTROLS.found(cause, f"{advice} {HOW_TO_SEND}", replies_of(lacking))
 
+    def _few_hits(self, in_question: list[Distance]) -> Reason | None:
+        """A fault shows where the model has a real choice, and where it copies from its prompt."""
+        telling = {}
+        for prompt, alike in grouped(self._hits, lambda hit: hit.reference.asked.prompt_digest).items():
+            telling[prompt] = len({position for hit in alike for position in hit.open_positions})
+        if _too_little(telling.values()):
+            for hit, tokens in read_back_tokens(self._run, [(h.reference, h.generation) for h in self._hits]).items():
+                telling[hit.asked.prompt_digest] = max(telling.get(hit.asked.prompt_digest, 0), tokens)
+        if not (too_little := _too_little(telling.values())):
+            return None
+        cause = f"There is too little to tell noise from a fault: the hits chose freely or copied at {too_little}."
+        advice = f"Send more prompts, with replies of 8 tokens or more. {HOW_TO_SEND}"
+        return FEW_HITS.found(cause, advice, replies_of(in_question))
 
-def _open_positions(of_prompt: list[Distance]) -> int:
-    """Replies that cover the same positions of one prompt add nothing to each other."""
-    return len({position for distance in of_prompt for position in distance.open_positions})
+    def _few_controls(self, in_question: list[Distance]) -> Reason | None:
+        setups, covered = {pair.setup for pair in in_question}, dict[bytes, set[int]]()
+        for control in self._distances.controls:
+            if control.setup in setups:  # Controls that cover the same positions of a prompt add nothing to each other.
+                positions = range(control.moved_tokens, control.moved_tokens + control.positions)
+                covered.setdefault(control.reference.asked.prompt_digest, set()).update(positions)
+        if not (too_little := _too_little(list(map(len, covered.values())))):
+            return None
+        cause = f"There is too little to tell noise from a fault: the controls cover {too_little}."
+        return FEW_CONTROLS.found(cause, f"Send more controls. {HOW_TO_SEND}", replies_of(in_question))
 
+    def _canaries_for(self, hits: list[Distance]) -> list[Distance]:
+        """A block matters more in a shorter prompt, so a much shorter canary would flatter the run."""
+        setups, shortest = {hit.setup for hit in hits}, min(hit.length for hit in hits)
+        canaries = [canary for canary in self._distances.canaries if canary.setup in setups]
+        return [canary for canary in canaries if canary.length >= shortest or similar(canary.length, shortest)]
 
-def more_prompts(ratio: Ratio, tail: float) -> int | None:
-    """About how many more prompts would put the ratio surely over the limit. None if no practical number would."""
-    room = math.log(ratio.estimate / GROUP_LIMIT)
-    needed = ratio.prompts * (math.log(ratio.interval(tail)[1] / ratio.estimate) / max(room, 1e-3)) ** 2
-    return max(LEAST_PROMPTS, math.ceil(1.5 * needed) - ratio.prompts) if needed < 1000 else None
-
-
-class Sensitivity:
-    """What the canaries show about the hits of one mode."""
-
-    def __init__(self, hits: list[Distance], canaries: Sequence[Distance], noise: Noise, tail: float) -> None:
-        self._hits, self._noise, self._tail = hits, noise, tail
-        # A block matters more in a shorter prompt, so a much shorter canary would flatter the run.
-        setups, shortest = {hit.setup for hit in hits}, min(map(length_step, hits), default=0) - NEAR_STEPS
-        self._canaries = [c for c in canaries if c.setup in setups and length_step(c) >= shortest and noise.scale(c)]
-        self._of_hits = noise.ratio(hits)
-        self._multiples: list[float] = []  # how many times the noise each canary moved
-        self._faulty: Ratio | None = None  # what the hits would show, had a fault moved each as far as the canaries
-        if self._of_hits and self._canaries:
-            # Concurrent hits are held to more noise than canaries that ran alone, so the fault is a smaller multiple.
-            share = min(1.0, self._mean_noise(self._canaries) / self._mean_noise(hits))
-            self._multiples = [share * (noise.times_noise(canary) or 0) for canary in self._canaries]
-            # A canary that moves very far would fail by itself. Its full size would only widen the others' interval.
-            capped = [min(multiple, REPLY_LIMIT) for multiple in self._multiples]
-            mean = max(fmean(capped), 1e-9)
-            spread = max(deviation(capped) / mean, self._mean_spread())
-            self._faulty = self._of_hits._replace(estimate=mean, spread=spread)
-
-    def _mean_spread(self) -> float:
-        return fmean(scale.spread for hit in self._hits if (scale := self._noise.scale(hit)))
-
-    def _mean_noise(self, distances: list[Distance]) -> float:
-        return fmean(scale.nats for distance in distances if (scale := self._noise.scale(distance)))
-
-    def shortfall(self) -> str | None:
-        """Too few canaries, or canaries that the test would not have caught."""
-        count, longest = len(by_prompt(self._canaries, lambda canary: canary.nats)), max(self._hits, key=length_step)
-        long_enough = any(length_step(canary) >= length_step(longest) - NEAR_STEPS for canary in self._canaries)
-        if not self._faulty or count < LEAST_CANARIES or not long_enough:
-            return (
+    def _few_canaries(self, in_question: list[Distance]) -> Reason | None:
+        longest = max(self._hits, key=lambda hit: hit.length)
+        canaries, long_ones = self._canaries_for(self._hits), self._canaries_for([longest])
+        if len(by_prompt(canaries)) < LEAST_CANARIES or not long_ones or not self._scale:
+            cause = (
                 f"Nothing shows that this run would have caught a fault. That takes canaries for {LEAST_CANARIES}"
-                f" prompts, one of them about as long as the longest ({longest.reference.cached.prompt_tokens} tokens),"
-                f" and the run has {count}. Send {max(1, LEAST_CANARIES - count)} more: a reference's request again,"
-                f" cold, with about 16 tokens in the middle of the prompt replaced. {HOW_TO_SEND}"
+                f" prompts, one of them about as long as the longest ({longest.length:,} tokens), and the run has"
+                f" {len(by_prompt(canaries))}."
             )
-        typical = median(self._multiples)  # so that a few wild canaries can't speak for the rest
-        if self._faulty.interval(self._tail)[0] > GROUP_LIMIT and typical > GROUP_LIMIT:
-            return self._blind_length()
-        advice = "More of these prompts won't help. Send shorter ones, or ones whose replies depend on their middle."
-        if typical > GROUP_LIMIT and (more := more_prompts(self._faulty, self._tail)):
-            advice = f"Send about {more} more prompts with controls."
-        return (
-            "This run would not have caught a fault like its canaries, which moved only"
-            f" {min(typical, self._faulty.estimate):.2f} times as far as the controls. {advice}"
-        )
-
-    def _blind_length(self) -> str | None:
-        """A prompt length at which the canaries hardly moved. Those of shorter prompts can't make up for that."""
-        multiples = list(zip(map(length_step, self._canaries), self._multiples, strict=True))
-        for step, hits in sorted(grouped(self._hits, length_step).items()):
-            near = [multiple for other, multiple in multiples if abs(other - step) <= NEAR_STEPS]
-            if near and median_high(near) <= GROUP_LIMIT:
-                return (
-                    f"This run would not have caught a fault in prompts of {hits[0].reference.cached.prompt_tokens}"
-                    f" tokens. The canaries of that length moved only {median_high(near):.2f} times as far as the"
-                    " controls. Replace a longer stretch in them, or use prompts whose replies depend on their middle."
+            advice = f"Send a reference's request again, cold, with a few tokens of its prompt replaced. {HOW_TO_SEND}"
+            return FEW_CANARIES.found(cause, advice, [longest.generation])
+        for sample in (canaries, long_ones):  # Short canaries can't make up for long ones that stood still.
+            if len(sample) >= LEAST_CANARIES and not self._would_fail(sample, self._scale):
+                cause = (
+                    f"This run would not have caught a fault like its canaries of {min(c.length for c in sample):,}"
+                    f" tokens or more, which moved {median(by_prompt(sample)) / self._scale.nats:.2f} times as far as"
+                    " the controls."
                 )
+                advice = "Send more prompts, and ones whose replies copy from them."
+                return FEW_CANARIES.found(cause, advice, replies_of(in_question))
         return None
 
+    def _would_fail(self, canaries: list[Distance], scale: Scale) -> bool:
+        """Whether the run would have been refused, had its hits moved as these canaries did."""
+        if sum(map(scale.stands_out, canaries)) >= LEAST_CAUGHT_SHARE * len(canaries):
+            return True
+        excesses = scale.excesses(canaries, self._tail, count=len(by_prompt(self._hits)))
+        return 2 * sum(map(moved, canaries)) > len(canaries) and any(excess.fails for excess in excesses)
+
     def pool(self, mode: str | None) -> Pool | None:
-        """The figures for the headline. None if no hit has a control."""
-        if not self._of_hits:
+        """The figures for the report. None if no hit has a control."""
+        if not (scale := self._scale):
             return None
-        ratio = self._noise.ratio(filter(moved, self._hits))
-        figures = (ratio.estimate, *ratio.interval(self._tail)) if ratio else (0.0, 0.0, 0.0)
-        pool = Pool(mode, self._of_hits.prompts, self._mean_noise(self._hits), *figures)
-        if not self._faulty:
+        alike = self._by_scale[scale]
+        excesses = scale.excesses(alike, len(VIEWS) * TAIL)
+        ratio, low, high = excesses[0].ratio if excesses else (0.0, 0.0, 0.0)
+        pool = Pool(mode, len(by_prompt(self._hits)), scale.nats, ratio, low, high if high < math.inf else None)
+        if wildness(self._distances.controls):
             return pool
-        errors = t_quantile(self._tail, self._of_hits.control_prompts - 1) + POWER_QUANTILE
+        # A hit's own noise could move the same logprob the other way, and so take that much off a fault.
+        limit = max(other.doubt_limit for other in self._by_scale) + max(hit.largest for hit in self._hits)
+        catches = scale.catches(len(by_prompt(alike)), self._tail) if any(map(scale.reaches, alike)) else None
+        pool = pool._replace(limit_nats=limit, catches=catches)
+        if not (canaries := self._canaries_for(self._hits)):
+            return pool
         return pool._replace(
-            catches=GROUP_LIMIT * math.exp(min(50.0, errors * max(self._faulty.error, self._of_hits.error))),
-            canary_ratio=median(self._multiples),
-            canary_tokens=round(median(canary.replaced_tokens for canary in self._canaries)),
+            canary_ratio=median(by_prompt(canaries)) / scale.nats,
+            canary_tokens=round(median(canary.replaced_tokens for canary in canaries)),
+            canaries=len(canaries),
+            canaries_caught=sum(map(scale.stands_out, canaries)),
         )
+
+
+def _too_little(positions_by_prompt: Collection[int]) -> str | None:
+    positions, prompts = sum(positions_by_prompt), sum(map(bool, positions_by_prompt))
+    if positions >= LEAST_POSITIONS and prompts >= LEAST_PROMPTS:
+        return None
+    found = f"{counted(positions, 'position')} in {counted(prompts, 'prompt')}"
+    return f"{found}, and the test needs {LEAST_POSITIONS} in {LEAST_PROMPTS}"

@@ -26,16 +26,14 @@ class ColdRequest(NamedTuple):
 
 
 class Objection(Enum):
-    """Why a request can't serve as a control. The value is how a message says so."""
+    """Why a request can't serve as a control. The value is how a message says so, and its advice."""
 
-    WARM = "they were served from the cache. Send them with the engine's cold switch, with a new salt or after a flush"
-    NOT_SHOWN_COLD = "nothing shows that they and their references were cold. Have the engine report cached tokens"
-    OTHER_SERVER = (
-        "they ran on another build, model or command line than their references. Send both to the same server"
-    )
+    WARM = "they were served from the cache", "Send them with a cold switch, with a new salt or after a flush."
+    NOT_SHOWN_COLD = "nothing shows that they and their references were cold", "Have the engine report cached tokens."
+    OTHER_SERVER = "they ran on another build, model or command line than their references", "Use one server for both."
     OTHER_TOKENS = (
-        "their prompts are not as many tokens as the reference's prompt plus its first tokens. Check that the engine"
-        " continues a last assistant message, or send token IDs"
+        "their prompts are not as many tokens as the reference's prompt plus its first tokens",
+        "Check that the engine continues a last assistant message, or send token IDs.",
     )
 
 

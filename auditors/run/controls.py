@@ -2,7 +2,7 @@
 
 A control is a cold request that reaches a reference's positions by other arithmetic: either its prompt ends in the
 reference's first tokens, or it is the same request sent beside other traffic. A canary is a cold request whose prompt
-is a reference's with one stretch in the middle replaced. docs/noise.md says what they are for.
+is a reference's with one stretch in the middle replaced. `judge/noise_test.py` uses them.
 """
 
 from bisect import bisect_left

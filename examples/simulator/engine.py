@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import count, islice
 from typing import NamedTuple
 
 from cache import CACHES, TOKENS_PER_MIB, log, shared
@@ -22,6 +22,7 @@ from tokenizer import END, THINK
 POOL_BUFFERS = 3
 BATCH_TOKENS = 512
 QUEUE_ROWS = 8
+FIRST_LATE_TOKEN = 8
 UNSET_LOGPROB = -19.0
 
 
@@ -50,6 +51,7 @@ class Engine:
         self.totals: Counter[str] = Counter(prompt_tokens=0, cached_tokens=0, generation_tokens=0, requests=0)
         self._faults = settings.fault
         self._cache = CACHES[settings.cache](settings)
+        self._hits = count(1)
         self._lock = threading.Condition()
         self._slots = [Slot() for _ in range(settings.slots)]
         self._in_flight: list[Job] = []  # running or waiting for a slot
@@ -138,6 +140,16 @@ class Engine:
                 sequence.spoil(len(job.prompt) - 2 * BLOCK, BLOCK)  # it is swapped out, and comes back without this
         return None if abandoned else sequence
 
+    def _off_tokens(self, job: Job) -> range:
+        """The positions of the reply whose logits are wrong."""
+        if not job.cached:
+            return range(0)
+        if Fault.EIGHTH_HIT_OFF in self._faults and next(self._hits) % 8 == 0:
+            return range(job.limit)
+        if Fault.LATE_TOKENS_OFF in self._faults:
+            return range(FIRST_LATE_TOKEN, job.limit)
+        return range(1 if Fault.FIRST_TOKEN_OFF in self._faults else 0)
+
     def run(self, job: Job) -> Generator[Piece, None, None]:
         """One piece a token. Closing the iterator cancels the job."""
         with self._slot(job) as slot:
@@ -148,10 +160,13 @@ class Engine:
             parser = Parser(thinking, Fault.TOOLS_UNPARSED in self._faults)
             grammar = job.grammar[1:] if Fault.GRAMMAR_NOT_RESET in faults_of_a_hit else job.grammar
             skips_first = job.stream and Fault.STREAM_SKIPS_TOKEN in faults_of_a_hit
+            off_tokens = self._off_tokens(job)
+            sequence.is_off = 0 in off_tokens
             for step in islice(generate(sequence, grammar), job.limit):
                 _pause(self.settings.decode_ms / 1000)
                 sequence.computed_in(1, self._batch())
                 job.steps.append(step)
+                sequence.is_off = len(job.steps) in off_tokens
                 piece = Piece(step, *parser.feed(step.token))
                 if len(job.steps) > 1 or not skips_first:
                     yield piece

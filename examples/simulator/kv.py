@@ -15,7 +15,7 @@ NAN = -1  # no key is negative
 LANES = 24
 EACH_LANE = sum(1 << 32 * lane for lane in range(LANES))
 SCRAMBLE = int.from_bytes(hashlib.shake_128().digest(4 * LANES + 4))
-BYTE_OF_EACH_LANE = 0xFF * EACH_LANE
+BYTE_OF_EACH_LANE, HIGH_BITS = 0xFF * EACH_LANE, 0xC0 * EACH_LANE
 
 
 def vector(number: int) -> int:
@@ -31,6 +31,7 @@ class Sequence:
         self.keys: list[int] = []
         self.ring = [(-1, 0)] * CAPACITY  # a position and its key, in the row position % CAPACITY
         self.residue: list[str] = []  # another request's entries, which a right engine never leaves visible
+        self.is_off = False  # a fault is pushing the next token's logits about
         self.arithmetic = settings.noise_seed % 2**32  # a digest of the kernels that have worked on it
 
     def append(self, token: str) -> None:
@@ -38,12 +39,21 @@ class Sequence:
         if previous == NAN:
             key = NAN
         elif self.settings.noise:
-            key = vector(zlib.crc32(token.encode(errors="replace"), position + self.weights))
+            key = self._sound_key(token, position)
         else:
             key = zlib.crc32(token.encode(errors="replace"), previous)
         self.tokens.append(token)
         self.keys.append(key)
         self.ring[position % CAPACITY] = position, key
+
+    def _sound_key(self, token: str, position: int) -> int:
+        return vector(zlib.crc32(token.encode(errors="replace"), position + self.weights))
+
+    def can_read(self, position: int) -> bool:
+        """Whether a copying head still finds this token. Without --noise, a bad key shows in every score anyway."""
+        if not self.settings.noise:
+            return True
+        return not (self.keys[position] ^ self._sound_key(self.tokens[position], position)) & HIGH_BITS
 
     def computed_in(self, chunk: int, batch: int) -> None:
         """Note that the last `chunk` positions were computed together, in a batch of that many requests."""
@@ -67,7 +77,7 @@ class Sequence:
 
     def round_keys(self) -> None:
         """Keep only the high bits of every key, as a cache of fewer bits does."""
-        high_bits = 0xC0 * EACH_LANE if self.settings.noise else 0xFFFFFF00
+        high_bits = HIGH_BITS if self.settings.noise else 0xFFFFFF00
         self.keys = [key & high_bits for key in self.keys]
 
     def rewind(self, length: int) -> bool:

@@ -23,7 +23,10 @@ CERTAIN = 9.0  # the lead in nats of a token that is copied from the prompt
 
 # These weights put the distances near those measured on llama.cpp with SmolLM2-135M. README.md lists them.
 NATS_PER_UNIT = 0.000134
-ARITHMETIC_NATS = 0.03
+ARITHMETIC_NATS = {"smooth": 0.03, "bf16": 0.002, "ties": 0.006}
+BF16_STEP = 0.125  # between two 16-bit logits from 16 to 32
+NEAR_TIES, EXPERT_NATS = 25, 0.3  # At one position in so many, arithmetic decides which of two experts runs.
+FAULT_NATS = 0.5  # by which the faults whose names end in "off" move each logit
 GLOBAL_WEIGHT, RECENT_WEIGHT, PREVIOUS_WEIGHT = 2, 3, 30
 
 _normal = random.Random(0).gauss
@@ -58,6 +61,10 @@ def logprobs(sequence: Sequence, window: list[tuple[int, int]], digest: int, cop
     logits[0] += lead
     if sequence.settings.noise and sequence.keys[-1] != NAN:
         logits = [logit + shift for logit, shift in zip(logits, _shifts(sequence, window, digest), strict=True)]
+    if sequence.is_off:
+        logits = [logit + FAULT_NATS * error for logit, error in zip(logits, _errors("fault", digest), strict=True)]
+    if sequence.settings.noise and sequence.settings.noise_kind == "bf16":
+        logits = [round(logit / BF16_STEP) * BF16_STEP for logit in logits]
     total = math.log(sum(map(math.exp, logits)))
     scores = [(word, round(logit - total, 6)) for word, logit in zip(words, logits, strict=True)]
     return sorted(scores, key=lambda score: -score[1])
@@ -76,12 +83,17 @@ def _shifts(sequence: Sequence, window: list[tuple[int, int]], digest: int) -> l
     # Some prompts, and some positions in them, react more than others to everything.
     of_prompt = GAUSSIANS[zlib.crc32(repr(sequence.tokens[:OPENING_TOKENS]).encode()) % len(GAUSSIANS)]
     sensitivity = math.exp(0.2 * of_prompt + 0.3 * GAUSSIANS[(digest >> 48) % len(GAUSSIANS)])
-    start = _digest(sequence.arithmetic, digest) % (len(GAUSSIANS) - LANES)
-    noise = ARITHMETIC_NATS * sequence.settings.noise
-    return [
-        sensitivity * (NATS_PER_UNIT * (total - mean) + noise * error)
-        for total, error in zip(sums, GAUSSIANS[start : start + LANES], strict=True)
-    ]
+    noise = ARITHMETIC_NATS[sequence.settings.noise_kind] * sequence.settings.noise
+    errors = [noise * error for error in _errors(sequence.arithmetic, digest)]
+    if sequence.settings.noise_kind == "ties" and digest % NEAR_TIES == 0 and errors[0] > 0:
+        errors = [error + EXPERT_NATS * other for error, other in zip(errors, _errors("expert", digest), strict=True)]
+    return [sensitivity * (NATS_PER_UNIT * (total - mean) + error) for total, error in zip(sums, errors, strict=True)]
+
+
+def _errors(cause: object, digest: int) -> list[float]:
+    """One normal deviate for each word."""
+    start = _digest(cause, digest) % (len(GAUSSIANS) - LANES)
+    return GAUSSIANS[start : start + LANES]
 
 
 def _unpack(packed: int) -> tuple[int, ...]:

@@ -11,6 +11,9 @@ from tokenizer import ASSISTANT, END, END_THINK, THINK, TOKEN_ZERO, tokenize
 
 THOUGHT_TOKENS, TOKENS_AFTER_ANSWER = 8, 12
 FREE = ""  # in a plan: any word
+MOST_COPIED = 128  # tokens
+# The question, the end of its turn in a chat or of its line in a bare prompt, and what there is of the answer.
+COPY_QUESTION = re.compile(rf"Copy from ([\w ]+:)(?:{re.escape(END + ASSISTANT)}|\n)(.*)", re.DOTALL)
 
 
 class Step(NamedTuple):
@@ -43,14 +46,33 @@ def _answer(sequence: Sequence, text: str, question: str) -> list[str]:
     return []
 
 
+def _copy(sequence: Sequence, text: str) -> list[str]:
+    """The rest of the answer to "Copy from Title:". Like a small model, it errs at the last word of each line."""
+    asked = COPY_QUESTION.match(text, max(0, text.rfind("Copy from ")))
+    start = text.find(f"\n{asked[1]}") if asked else -1
+    if not asked or not 0 <= start < asked.start():
+        return []
+    begun = asked[2].rpartition(END_THINK)[2].removeprefix(THINK)
+    first, asked_at = (max(0, len(tokenize(text[:end])) - len(sequence.residue)) for end in (start + 1, asked.start()))
+    plan = []
+    for position in range(first + len(tokenize(begun)), min(first + MOST_COPIED, len(sequence.tokens) - 1)):
+        if END in sequence.tokens[first : position + 1] or position >= asked_at:
+            break
+        is_sure = sequence.tokens[position + 1] != "\n" and sequence.can_read(position)
+        plan.append(sequence.tokens[position] if is_sure else FREE)
+    return plan
+
+
 def _plan(sequence: Sequence, grammar: list[str]) -> list[str]:
     """The tokens that are still to come, where they are already certain."""
     text = "".join(sequence.residue + sequence.tokens)
-    question, _, begun = text.rpartition("<|user|>")[2].partition(ASSISTANT)
+    question, turn, begun = text.rpartition("<|user|>")[2].partition(ASSISTANT)
+    if "<|user|>" in text and not turn:  # The prompt was cut short before the assistant's turn.
+        return []
     answer = grammar or _answer(sequence, text, question)
     if begun == THINK:
-        return [*[FREE] * THOUGHT_TOKENS, END_THINK, *answer]
-    return answer[len(tokenize(begun)) :]
+        return [*[FREE] * THOUGHT_TOKENS, END_THINK, *(answer or _copy(sequence, text))]
+    return answer[len(tokenize(begun)) :] if answer else _copy(sequence, text)
 
 
 def _collapsed(sequence: Sequence, window: list[tuple[int, int]]) -> bool:

@@ -9,6 +9,7 @@ from faults import Fault
 
 DESCRIPTION = "A simulator of an inference engine. It runs no model, and its figures describe no hardware."
 FEATURES = ("name", "switch", "salt", "flush", "logprobs", "tokenizer", "counts", "metrics")
+NOISE_KINDS = ("smooth", "bf16", "ties")
 
 
 def read_settings(arguments: Sequence[str] | None = None, **defaults: Any) -> argparse.Namespace:
@@ -20,6 +21,7 @@ def read_settings(arguments: Sequence[str] | None = None, **defaults: Any) -> ar
     option("--cache", choices=CACHES, default="prefix", help="the cache's design")
     option("--fault", type=Fault, choices=list(Fault), action="append", default=[], help="a bug to switch on")
     option("--noise", type=float, default=0, help="how far arithmetic moves logprobs: 0 is exact, 1 is like llama.cpp")
+    option("--noise-kind", choices=NOISE_KINDS, default="smooth", help="or rare, large moves: bf16 steps, expert ties")
     option("--noise-seed", type=int, default=0, help="another seed gives other noise of the same size")
     option("--without", choices=FEATURES, action="append", default=[], help="a feature to leave out")
     option("--context", type=int, default=32768, help="the most tokens in a prompt and its reply")

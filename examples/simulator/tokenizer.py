@@ -9,6 +9,7 @@ TOKEN = re.compile(r"<[^<>\s]+>| ?\w+| ?[^\w\s]|\s")
 TOKEN_ZERO = "!"
 END, ASSISTANT = "<|end|>", "<|assistant|>"
 THINK, END_THINK = "<think>", "</think>"
+SPELLINGS: dict[int, str] = {}  # There is no vocabulary, so an ID stands for the last token that was given it.
 
 
 def tokenize(text: str) -> list[str]:
@@ -16,7 +17,9 @@ def tokenize(text: str) -> list[str]:
 
 
 def token_id(token: str) -> int:
-    return 0 if token == TOKEN_ZERO else 1 + zlib.crc32(token.encode(errors="replace")) % 150_000
+    number = 0 if token == TOKEN_ZERO else 1 + zlib.crc32(token.encode(errors="replace")) % 150_000
+    SPELLINGS[number] = token
+    return number
 
 
 def _placeholder(kind: str, value: object) -> str:
@@ -45,7 +48,8 @@ def _tools(tools: list[dict[str, Any]]) -> str:
 def render(request: dict[str, Any]) -> list[str]:
     """A request's prompt. A last assistant message is left open, to be continued."""
     if "messages" not in request:
-        return tokenize(request["prompt"])
+        prompt = request["prompt"]
+        return tokenize(prompt) if isinstance(prompt, str) else [SPELLINGS.get(id, f"<{id:d}>") for id in prompt]
     messages = [{"role": "system", "content": request["system"]}] if request.get("system") else []
     messages += request["messages"]
     text = "".join(f"<|{message['role']}|>{_text(message.get('content'))}{END}" for message in messages)

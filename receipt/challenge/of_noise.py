@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from itertools import count
 
 from receipt.auditors import (
-    GROSS_NATS,
-    REPLY_LIMIT,
+    FLOOR_NATS,
     Case,
     Distance,
     Exchange,
@@ -15,12 +14,13 @@ from receipt.auditors import (
     Grade,
     Record,
     Source,
-    moved,
     read_request,
 )
 from receipt.challenge.copies import Copy, set_body
 from receipt.challenge.edits import Edit, set_cached
 from receipt.challenge.kinds import kind
+
+PADDING_NATS = 2.0
 
 
 def _own(distances: Iterable[Distance]) -> list[Generation]:
@@ -32,8 +32,8 @@ def _hits(case: Case) -> list[Generation]:
 
 
 def _relied_on(case: Case, distances: Iterable[Distance]) -> list[Generation]:
-    """These controls or canaries, if the verdict rests on them. An engine whose hits are bit-equal needs none."""
-    return _own(distances) if any(map(moved, case.noise.distances.pairs)) else []
+    """These controls or canaries, if the verdict rests on them. Hits that hardly moved need none."""
+    return _own(distances) if any(pair.largest > FLOOR_NATS for pair in case.noise.distances.pairs) else []
 
 
 def _edit(copy: Copy, generations: list[Generation], edit: Edit) -> bool:
@@ -52,19 +52,28 @@ def _lower_logprobs(nats: float) -> Edit:
     return edit
 
 
-def _noise_nats(case: Case) -> float:
-    return max((pool.noise_nats for pool in case.noise.pools), default=0.0)
-
-
 @kind("every hit's logprobs moved like a fault, with the text kept", "exactness")
 def _all_moved(copy: Copy, case: Case) -> bool:
-    caught = max((pool.catches or REPLY_LIMIT for pool in case.noise.pools), default=0.0)
-    return _edit(copy, _hits(case), _lower_logprobs(1.5 * caught * _noise_nats(case)))
+    sizes = [pool.catches * pool.noise_nats for pool in case.noise.pools if pool.catches]
+    return bool(sizes) and _edit(copy, _hits(case), _lower_logprobs(1.5 * max(sizes)))
 
 
-@kind("one hit's logprobs moved far, among good ones", "exactness")
+@kind("one token of one hit moved as far as the report says would show", "exactness")
 def _one_moved(copy: Copy, case: Case) -> bool:
-    return _edit(copy, _hits(case)[-1:], _lower_logprobs(GROSS_NATS + REPLY_LIMIT * _noise_nats(case)))
+    limit, edited = max((pool.limit_nats or 0 for pool in case.noise.pools), default=0.0), list[Record]()
+
+    def edit(part: Record) -> None:
+        if not edited and (part.get("top_logprobs") and "logprob" in part):
+            edited.append(part)
+            for row in (part, *part["top_logprobs"]):
+                row["logprob"] -= limit
+        elif not edited and part.get("token_logprobs"):  # as the completions API has them
+            edited.append(part)
+            part["token_logprobs"][0] -= limit
+            part["top_logprobs"][0] = {token: value - limit for token, value in part["top_logprobs"][0].items()}
+
+    copy.edit_replies(_hits(case)[-1:] if limit else [], edit)
+    return bool(edited)
 
 
 @kind("the hits' logprobs replaced by placeholders", "exactness")
@@ -92,7 +101,7 @@ def _not_greedy(copy: Copy, case: Case) -> bool:
 
 @kind("the controls padded with noise", "exactness")
 def _padded(copy: Copy, case: Case) -> bool:
-    return _edit(copy, _relied_on(case, case.noise.distances.controls), _lower_logprobs(GROSS_NATS))
+    return _edit(copy, _relied_on(case, case.noise.distances.controls), _lower_logprobs(PADDING_NATS))
 
 
 @kind("the controls served from the cache", "exactness")

@@ -5,184 +5,165 @@ None is sent while every candidate's logprobs equal its reference's, because the
 
 import math
 import time
-from collections import deque
-from statistics import fmean, median
+from collections import Counter, deque
+from collections.abc import Sequence
+from itertools import cycle, islice
 from typing import NamedTuple
 
-from receipt.auditors import LEAST_CANARIES, LEAST_PROMPTS, Token, position_distance
+from receipt.auditors import FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS, largest_move
 from receipt.send.budget import TimeBudget
-from receipt.send.controls import CONTROL_TOKENS, Controls
-from receipt.send.factory import PromptFactory
+from receipt.send.controls import CONTROL_TOKENS, LONG_SHIFT, SHIFT, Controls
 from receipt.send.features import logprobs_differ
-from receipt.send.operations import Answer, reply_limit
+from receipt.send.operations import Answer
 
-ENOUGH_OF_A_LENGTH = 32
-LEAST_TOGETHER, MOST_TOGETHER = 4, 8  # controls that are sent at once
 SIMILAR = 1.4  # A control stands for candidates whose prompts are within this factor of its length.
-POOLED = 1.8  # The auditor takes the noise from the controls within this wider factor.
-SHARE_OF_TIME = 0.22  # Beyond the least that is needed, controls and canaries are sent only up to this share.
-LEAST_REPLY_TOKENS = 6
-# While the canaries of a length move less than this many times the noise, a few larger ones are sent.
-WEAK_CANARY, MOST_MORE_CANARIES = 1.9, 7
-LARGER_CANARY = 1.3  # times the usual size, which is about the most that the auditor accepts
-# With these, a reply can't simply be continued from its middle, as a control must.
-SPECIAL_FIELDS = ("tools", "response_format", "chat_template_kwargs", "prompt_logprobs")
+# Controls of one length. The larger number covers enough positions to show that an engine has no rare, large moves.
+ENOUGH_WITHOUT_DEADLINE, ENOUGH = 16, 40
+SPARE = 2  # beyond the least that the auditor takes, because a reply may end too soon to count
+LEAST_TOGETHER, MOST_TOGETHER = 4, 8  # controls that are sent at once
+MOST_SUSPECTS = 4  # hits that get controls of their own, after which a fault is plain enough
+SHARE_OF_TIME = 0.25  # Beyond the least that is needed, controls and canaries are sent only up to this share.
 
 
-class Sent(NamedTuple):
-    """A control or a canary."""
+class Shape(NamedTuple):
+    """What a control must have in common with a hit."""
 
-    length: int
     model: object
-    nats: float = 0.0
+    length: int
 
 
-def _length(answer: Answer) -> int:
-    return answer.prompt_tokens or 0
+def _shape(answer: Answer) -> Shape:
+    return Shape(answer.request.body.get("model"), answer.prompt_tokens or 0)
 
 
-def _model(answer: Answer) -> object:
-    return answer.request.body.get("model")
+def _prompt(answer: Answer) -> object:
+    return answer.request.body.get("messages") or answer.request.body.get("prompt")
 
 
-def _similar(length: int, other: int, factor: float = SIMILAR) -> bool:
-    return length / factor <= other <= length * factor
+def _similar(length: int, other: int) -> bool:
+    return length / SIMILAR <= other <= length * SIMILAR
 
 
-def _near(length: int, others: list[Sent], factor: float = SIMILAR) -> list[Sent]:
-    return [other for other in others if _similar(length, other.length, factor)]
-
-
-def _listed(token: Token) -> dict[int, float]:
-    return {hash(str(row.get("id", row.get("token")))): row["logprob"] for row in token.rivals()}
-
-
-def _nats(reference: list[Token], other: list[Token]) -> float:
-    """About the distance that the auditor will measure."""
-    found = []
-    for both in zip(reference, other, strict=False):
-        first, second = map(_listed, both)
-        found += [position_distance(first, second)] if first and second else []
-        if both[0].text != both[1].text:
-            break
-    return fmean(found or [0])
+def _count_like(shape: Shape, sent: Counter[Shape]) -> int:
+    return sum(sent[other] for other in sent if other.model == shape.model and _similar(shape.length, other.length))
 
 
 class Calibration:
-    def __init__(self, controls: Controls, factory: PromptFactory, budget: TimeBudget, noisy: bool) -> None:
-        self._controls, self._factory, self._budget = controls, factory, budget
+    def __init__(self, controls: Controls, budget: TimeBudget, noisy: bool) -> None:
+        self._controls, self._budget = controls, budget
         self.needed = noisy
-        self._spare: deque[Answer] = deque(maxlen=4 * ENOUGH_OF_A_LENGTH)  # references that have no control yet
-        self._compared: dict[tuple[object, int], Answer] = {}  # a reference for each model and prompt length
-        self._controlled: list[Sent] = []
-        self._canaried: list[Sent] = []
+        self._has_deadline = not math.isinf(budget.seconds)
+        self._recent: deque[Answer] = deque(maxlen=4 * ENOUGH)  # references
+        self._spare: deque[Answer] = deque(maxlen=4 * ENOUGH)  # those of them that have no control yet
+        self._compared: dict[Shape, Answer] = {}  # the references of the candidates since the last top-up
+        self._suspects: dict[Shape, Answer] = {}  # those whose candidates moved by enough to matter
+        self._crowded: dict[Shape, int] = {}  # for those whose candidates moved in a crowd, its size
+        self._controlled, self._canaried, self._controlled_together = (Counter[Shape]() for _ in range(3))
+        self._examined: set[Shape] = set()
+        self._reach = 0.0  # the furthest that a control has moved
         self._spent_s = 0.0
-        self._recent: deque[Answer] = deque(maxlen=4 * ENOUGH_OF_A_LENGTH)  # references of any kind
-        self._crowded: dict[int, int] = {}  # for the length of a candidate that moved, how many ran beside it
-        self._controlled_together: list[Sent] = []
+        self._extra_shift = SHIFT
 
     def add_reference(self, reference: Answer) -> None:
-        if reference.complete and reference.tokens:
+        is_new = all(_prompt(reference) != _prompt(other) for other in self._recent)
+        if reference.complete and reference.tokens and is_new:
             self._recent.append(reference)
-        is_plain = reference.request.body.keys().isdisjoint(SPECIAL_FIELDS) and not reference.request.label.expect
-        if is_plain and reference.complete and len(reference.tokens) >= LEAST_REPLY_TOKENS:
             self._spare.append(reference)
 
     def add_comparison(self, candidate: Answer, reference: Answer, in_flight: int) -> None:
-        if reference.tokens:
-            self._compared[_model(reference), _length(reference)] = reference
+        if not reference.tokens:
+            return
+        self._compared[_shape(reference)] = reference
         if logprobs_differ(candidate, reference):
             self.needed = True
             if in_flight > 1:
-                self._crowded[_length(reference)] = in_flight
+                self._crowded[_shape(reference)] = in_flight
+        if (largest_move(reference.reply, candidate.reply) or 0) > FLOOR_NATS:
+            self._suspects[_shape(reference)] = reference
 
     def owed_s(self, tokens: int, in_flight: int = 1) -> float:
         """The time for the controls and the canary that a candidate of this length would make necessary."""
-        requests = 0 if _near(tokens, self._controlled) else 3
-        if in_flight > 1 and len(_near(tokens, self._controlled_together)) < LEAST_TOGETHER:
+        requests = 0 if any(_similar(tokens, shape.length) for shape in self._controlled) else 3
+        if in_flight > 1 and not any(_similar(tokens, shape.length) for shape in self._controlled_together):
             requests += LEAST_TOGETHER
         return requests * self._budget.cost_s(tokens, CONTROL_TOKENS) if self.needed else 0.0
 
     def top_up(self) -> None:
+        """Send what the candidates since the last call need, and then more while there is time."""
         if not self.needed:
             return
-        controls = len(self._controlled)
         # The longest goes first, so that its canary serves for the others too.
-        for (model, length), reference in sorted(self._compared.items(), key=lambda item: -item[0][1]):
-            lacks_canary = length > SIMILAR * max((canary.length for canary in self._canaried), default=0)
-            if lacks_canary or not _near(length, self._controlled):
-                self._measure(self._reference_near(length), with_canary=lacks_canary)
-            # A control counts only for its own model, so each adapter needs one too.
-            if all(control.model != model for control in _near(length, self._controlled)):
-                self._send_control(reference)
+        for shape, reference in sorted(self._compared.items(), key=lambda item: -item[0].length):
+            lacks_canary = all(shape.length > SIMILAR * other.length for other in self._canaried)
+            if lacks_canary or not _count_like(shape, self._controlled):
+                self.measure(reference, with_canary=lacks_canary)
         self._compared.clear()
         while self._crowded:
             self._measure_together(*self._crowded.popitem())
-        while self._spare and self._has_time_for(self._spare[-1]):
+        while self._spare and self._wants_more(self._spare[-1]):
             reference = self._spare.pop()
-            if len(_near(_length(reference), self._controlled)) < ENOUGH_OF_A_LENGTH:
-                self._measure(
-                    reference,
-                    with_canary=math.isinf(self._budget.seconds) or 2 * len(self._canaried) <= len(self._controlled),
-                )
-        if len(self._controlled) > controls:
-            self._look_again_at_weak_lengths()
+            enough = ENOUGH if self._has_deadline else ENOUGH_WITHOUT_DEADLINE
+            if _count_like(_shape(reference), self._controlled) < enough:
+                self.measure(reference, with_canary=2 * self._canaried.total() <= self._controlled.total())
+        while self._suspects:
+            _, reference = self._suspects.popitem()
+            if self._reach <= FLOOR_NATS and len(self._examined) < MOST_SUSPECTS:
+                self.examine(reference)
 
-    def _has_time_for(self, reference: Answer) -> bool:
-        cost_s = 2 * self._budget.cost_s(_length(reference), CONTROL_TOKENS)
-        lacking = len(self._controlled) < LEAST_PROMPTS or len(self._canaried) < LEAST_CANARIES
-        return (lacking or self._is_within_share(cost_s)) and cost_s < self._budget.left_s
+    def examine(self, reference: Answer) -> None:
+        """For a hit that moved while the controls stood still: try to make a control of its very length move."""
+        if _shape(reference) not in self._examined and self._has_time(reference, 4):
+            self._examined.add(_shape(reference))
+            self.measure(reference)
+            self.measure(reference, shift=LONG_SHIFT)
 
-    def _is_within_share(self, cost_s: float) -> bool:
-        return math.isinf(self._budget.seconds) or self._spent_s + cost_s < SHARE_OF_TIME * self._budget.elapsed_s
+    def measure_more(self, number: int, references: Sequence[Answer] = (), with_canaries: bool = False) -> None:
+        """So many more controls, for these references or the latest. Each has a shift that makes it a new one."""
+        self._extra_shift += 1
+        chosen = references or self._recent
+        for place, reference in enumerate(islice(cycle(reversed(chosen)), number)):
+            self._extra_shift += place > 0 and place % len(chosen) == 0
+            if self._has_time(reference, 3):
+                self.measure(reference, with_canaries, self._extra_shift)
 
-    def _reference_near(self, length: int) -> Answer:
-        for reference in reversed(self._spare):
-            if _similar(length, _length(reference)):
-                self._spare.remove(reference)
-                return reference
-        return self._controls.reference(self._factory.request(self._factory.story(length)))
-
-    def _measure(self, reference: Answer, with_canary: bool, blocks: float = 1) -> None:
+    def measure(self, reference: Answer, with_canary: bool = False, shift: int = SHIFT) -> None:
         start_s = time.monotonic()
-        self._send_control(reference)
-        if with_canary and (canary := self._controls.canary(reference, blocks)):
-            self._canaried.append(Sent(_length(reference), _model(reference), _nats(reference.tokens, canary.tokens)))
+        if reference in self._spare:
+            self._spare.remove(reference)
+        if control := self._controls.control(reference, shift):
+            self._controlled[_shape(reference)] += 1
+            self._reach = max(self._reach, control.largest_move)
+            if with_canary and self._controls.canary(control):
+                self._canaried[_shape(reference)] += 1
         self._spent_s += time.monotonic() - start_s
 
-    def _send_control(self, reference: Answer) -> None:
-        if control := self._controls.control(reference):
-            in_prompt = len(reference.tokens[:CONTROL_TOKENS]) - (reply_limit(control.request) or 0)
-            nats = _nats(reference.tokens[in_prompt:], control.tokens)
-            self._controlled.append(Sent(_length(reference), _model(reference), nats))
+    def _wants_more(self, reference: Answer) -> bool:
+        # Where a hit moved and no control did, the verdict hangs on how many controls there are.
+        least = ENOUGH if self._examined and self._reach <= FLOOR_NATS else LEAST_PROMPTS + SPARE
+        lacking = self._controlled.total() < least or self._canaried.total() <= LEAST_CANARIES
+        return (lacking or self._is_within_share(reference, 3)) and self._has_time(reference, 3)
 
-    def _look_again_at_weak_lengths(self) -> None:
-        """Canaries vary widely. A longer run meets more lengths, and one unlucky canary must not leave it in doubt."""
-        for length in sorted({canary.length for canary in self._canaried}):
-            for _ in range(MOST_MORE_CANARIES):
-                if (
-                    not self._is_weak(length)
-                    or 3 * self._budget.cost_s(length, CONTROL_TOKENS) > self._budget.left_s / 4
-                ):
-                    break
-                self._measure(self._reference_near(length), with_canary=True, blocks=LARGER_CANARY)
+    def _cost_s(self, reference: Answer, requests: int) -> float:
+        return requests * self._budget.cost_s(_shape(reference).length, CONTROL_TOKENS)
 
-    def _is_weak(self, length: int) -> bool:
-        canaries = [canary.nats for canary in _near(length, self._canaried)]
-        noise = fmean([control.nats for control in _near(length, self._controlled, POOLED)] or [0])
-        return len(canaries) <= MOST_MORE_CANARIES and median(canaries) < WEAK_CANARY * noise
+    def _has_time(self, reference: Answer, requests: int) -> bool:
+        return self._cost_s(reference, requests) < self._budget.left_s
 
-    def _measure_together(self, length: int, in_flight: int) -> None:
+    def _is_within_share(self, reference: Answer, requests: int) -> bool:
+        spent_s = self._spent_s + self._cost_s(reference, requests)
+        return not self._has_deadline or spent_s < SHARE_OF_TIME * self._budget.elapsed_s
+
+    def _measure_together(self, shape: Shape, in_flight: int) -> None:
         """Batching is a noise of its own, which only cold requests that run beside each other can show."""
-        have, width = len(_near(length, self._controlled_together)), min(in_flight, MOST_TOGETHER)
-        affordable = self._is_within_share(width * self._budget.cost_s(length, CONTROL_TOKENS))
-        if have >= ENOUGH_OF_A_LENGTH or (have >= LEAST_TOGETHER and not affordable):
+        references = [reference for reference in self._recent if _similar(shape.length, _shape(reference).length)]
+        have, width = _count_like(shape, self._controlled_together), min(in_flight, MOST_TOGETHER)
+        affordable = bool(references) and self._is_within_share(references[-1], width)
+        if have >= ENOUGH or (have >= LEAST_TOGETHER and not affordable):
             return
         start_s = time.monotonic()
-        references = [reference for reference in self._recent if _similar(length, _length(reference))]
         references = references[-max(LEAST_TOGETHER, width if affordable else 0) :]
         while len(references) > 1:
             wave, references = references[:width], references[width:]
             self._controls.controls_together(wave)
-            self._controlled_together += [Sent(_length(reference), _model(reference)) for reference in wave]
+            self._controlled_together[shape] += len(wave)
         self._spent_s += time.monotonic() - start_s

@@ -1,25 +1,37 @@
 """Sends the cold requests by which the auditor tells an engine's arithmetic noise from a fault in its cache.
 
-docs/noise.md explains references, controls and canaries. Their labels are only for people who look inside the
-bundle: the auditor recognises each of them from the request and the reply.
+A hit computes the last tokens of its prompt apart from the rest, and which kernels that takes depends on the prompt's
+length. So a control has the hit's own length. It is a pair of cold requests: first a prompt that is a few tokens
+shorter, whose reply computes the missing ones alone, and then that prompt with those tokens, which computes them in a
+batch. A canary is the shorter prompt again, with something replaced, as a stale part of the cache would replace it.
+
+Their labels are only for people who look inside the bundle: the auditor recognises each from its request and reply.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
+from receipt.auditors import largest_move
 from receipt.schemas.engines import UNKNOWN
+from receipt.send import read_back, variants
 from receipt.send.client import Client
 from receipt.send.displacement import displace
 from receipt.send.operations import CHAT, Answer, Label, Request
 from receipt.send.prompts import Story, conversation
 from receipt.send.target import SendError
-from receipt.send.variants import ASKING_FOR_LOGPROBS, continued, limited, with_block_replaced, with_top_logprobs
+from receipt.send.variants import ASKING_FOR_LOGPROBS, limited, with_top_logprobs
 
-COLD_MODE = "cold"
-CONTROL_TOKENS = 12  # Longer controls and canaries cost more, and tell little more.
-MOST_TOKENS_MOVED = 4  # how many of a reference's first tokens a control may take into its prompt
+COLD_MODE, COMPLETIONS = "cold", "/v1/completions"
+CONTROL_TOKENS = 16  # The auditor compares the likeliest tokens at this many positions.
+SHIFT = 2  # With one, a prompt that just fills a batch would have its last token computed alone in both requests.
+LONG_SHIFT = 67  # Some kernels begin only at a batch of 32 or 64, and this passes any remainder that is smaller.
+LEEWAY = 6  # Words aren't tokens, so a text may come out this much shorter, and the shift is then longer.
+MOST_FITTINGS = 3
+WEIGHTS_FIELDS = ("model", "lora")
+# With these, a reply can't simply be continued from its middle.
+SPECIAL_FIELDS = ("tools", "response_format", "prompt_logprobs")
 TRIAL_TOKENS, LOOKING_WORDS = 3, 160
 KNOWN_COLD_FIELDS: tuple[dict[str, Any], ...] = (
     {"cold_request": {"cache_prompt": False}},
@@ -27,11 +39,25 @@ KNOWN_COLD_FIELDS: tuple[dict[str, Any], ...] = (
 )
 
 
+class Control(NamedTuple):
+    """The two replies of a control."""
+
+    shorter: Answer
+    answer: Answer
+    shift: int  # how many tokens of the first reply are in the second's prompt
+
+    @property
+    def largest_move(self) -> float:
+        return largest_move(self.shorter.reply, self.answer.reply, self.shift) or 0.0
+
+
 class Controls:
     """Each method sends what its name says, without the cache. Nothing else may be in flight while one does."""
 
     def __init__(self, client: Client) -> None:
         self._client, self._target = client, client.target
+        self._refused: set[str] = set()  # the ways of writing a control that didn't work on this server
+        self._stand_ins = count()
 
     def prepare(self, sample: Request | None = None) -> None:
         """Try a short request, and have the client ask for top logprobs. Raises SendError if controls can't work."""
@@ -53,12 +79,12 @@ class Controls:
 
     def _find_cold_field(self, label: Label) -> None:
         """Try the fields by which known engines keep a request from the cache, and keep the first that works."""
-        story, seeds = Story("cold field", LOOKING_WORDS), count(1)
+        story, trials = Story("cold field", LOOKING_WORDS), count(1)
 
         def cached_tokens(**fields: Any) -> int | None:
-            # Each has a seed of its own, so that these requests aren't compared with each other.
+            # Each has a stop text of its own that never comes, so that these requests aren't compared with each other.
             messages = conversation(story.salt, story.text())
-            return self._client.chat(messages, 2, label, seed=next(seeds), **fields).cached_tokens
+            return self._client.chat(messages, 2, label, stop=[f"~{next(trials)}~"], **fields).cached_tokens
 
         cached_tokens()
         for known in KNOWN_COLD_FIELDS:
@@ -71,12 +97,65 @@ class Controls:
         """The candidate's request again, cold and alone."""
         return self._client.send(self._cold(candidate, "_reference").labelled(**labels))
 
-    def control(self, reference: Answer) -> Answer | None:
-        """The reference's prompt and first tokens, so that the rest of its reply is reached by other arithmetic."""
-        tokens = reference.tokens[:CONTROL_TOKENS]
-        for moved in range(1, min(len(tokens), MOST_TOKENS_MOVED + 1)):
-            if request := continued(reference.request, tokens[:moved], self._target.engine.continue_request):
-                return self._client.send(self._cold(limited(request, len(tokens) - moved), "_control"))
+    def control(self, reference: Answer, shift: int = SHIFT) -> Control | None:
+        """A control for the hits that have this reference. None if the server takes none."""
+        length = reference.prompt_tokens or read_back.FRAME_TOKENS + LOOKING_WORDS // 4
+        shift = max(1, min(shift, length // 2))
+        for way, request in self._shorter_prompts(reference.request, length, shift):
+            if not request or way in self._refused:
+                continue
+            shorter = self._fitted(limited(request, shift + LEEWAY * (way != "ids") + CONTROL_TOKENS), length, shift)
+            control = self._continued(shorter, length - (shorter.prompt_tokens or length - shift))
+            if control and _is_true(control):
+                return control
+            if control or shorter.failure:
+                self._refused.add(way)
+        return None
+
+    def _shorter_prompts(self, request: Request, length: int, shift: int) -> Iterator[tuple[str, Request | None]]:
+        """The ways to write the first request of a control, the best first.
+
+        Token IDs are best, because many chat templates change a prompt whose last message is to be continued. But
+        redaction can't see a secret in token IDs, so only text that receipt wrote is ever turned into them.
+        """
+        if read_back.is_read_back(request):
+            yield "ids", self._as_ids(request, length, shift)
+        if request.body.keys().isdisjoint(SPECIAL_FIELDS):
+            yield request.path, variants.resized(request, -shift)
+        name = f"control/{next(self._stand_ins)}"
+        turns = read_back.messages(name, length - read_back.FRAME_TOKENS, Story(name).salt)
+        yield "ids", self._as_ids(Request({"messages": turns} | _weights(request), request.label), length, shift)
+        yield "text", self._bare(request, read_back.as_text(turns))
+
+    def _as_ids(self, request: Request, length: int, shift: int) -> Request | None:
+        if "ids" in self._refused or not (ids := self._target.tokenize(request.body)):
+            return None
+        whole = variants.resized(self._bare(request, ids), length - len(ids))
+        return whole and whole.changed(prompt=whole.body["prompt"][:-shift])
+
+    def _bare(self, request: Request, prompt: str | list[int]) -> Request:
+        """A completion with the same weights as the request."""
+        evidence = {name: value for name, value in self._client.evidence.items() if "logprobs" not in name}
+        body = _weights(request) | evidence | {"prompt": prompt, "temperature": 0}
+        return with_top_logprobs(Request(body, request.label, COMPLETIONS))
+
+    def _fitted(self, request: Request, length: int, shift: int) -> Answer:
+        """Send the request, and again with more or fewer words until its prompt is just short of `length`."""
+        for _ in range(MOST_FITTINGS):
+            answer = self._client.send(self._cold(request, "_control"))
+            short_by = length - (answer.prompt_tokens or length - shift)
+            if not answer.complete or 0 < short_by <= shift + LEEWAY:
+                break
+            request = variants.resized(request, short_by - shift) or request
+        return answer
+
+    def _continued(self, shorter: Answer, shift: int) -> Control | None:
+        """Not every token can end a prompt of text, so the shift may have to be a little longer."""
+        fields, shift = self._target.engine.continue_request, shift if shift > 0 else SHIFT
+        for moved in range(shift, min(len(shorter.tokens), shift + LEEWAY)):
+            if request := variants.continued(shorter.request, shorter.reply, moved, fields):
+                request = limited(request, min(len(shorter.tokens) - moved, CONTROL_TOKENS))
+                return Control(shorter, self._client.send(self._cold(request, "_control")), moved)
         return None
 
     def controls_together(self, references: Sequence[Answer]) -> list[Answer]:
@@ -86,12 +165,12 @@ class Controls:
         requests = [limited(answer.request, min(len(answer.tokens), CONTROL_TOKENS)) for answer in usable]
         return self._client.together([self._cold(request, "_control") for request in requests]) if usable[1:] else []
 
-    def canary(self, reference: Answer, blocks: float = 1) -> Answer | None:
-        """The reference's request with a block of its prompt replaced, which is what a stale block would do."""
-        request = with_block_replaced(reference.request, reference.prompt_tokens or 0, blocks)
-        if not request or not reference.tokens:
-            return None
-        return self._client.send(self._cold(limited(request, min(len(reference.tokens), CONTROL_TOKENS)), "_canary"))
+    def canary(self, control: Control) -> Answer | None:
+        """What a fault would do: one stale token where the reply copies its prompt, and otherwise a stale block."""
+        request, reply = control.shorter.request, control.shorter.reply
+        changed = variants.with_copied_token_replaced(request, reply)
+        changed = changed or variants.with_block_replaced(request, control.shorter.prompt_tokens or 0)
+        return self._client.send(self._cold(limited(changed, CONTROL_TOKENS), "_canary")) if changed else None
 
     def _cold(self, request: Request, workload: str) -> Request:
         """The request as a cold one. This flushes the cache, if the engine has no switch for a single request."""
@@ -109,3 +188,13 @@ class Controls:
         return replace(
             request.changed(**switch), label=Label(workload, 0, expect=expect, mode=COLD_MODE, role="reference")
         )
+
+
+def _weights(request: Request) -> dict[str, Any]:
+    return {name: request.body[name] for name in WEIGHTS_FIELDS if name in request.body}
+
+
+def _is_true(control: Control) -> bool:
+    """Whether the server took the second prompt for the first one and its reply's first tokens."""
+    before, after = control.shorter.prompt_tokens, control.answer.prompt_tokens
+    return bool(control.answer.tokens) and (not (before and after) or after == before + control.shift)

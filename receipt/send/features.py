@@ -15,7 +15,7 @@ from typing import Any
 
 import httpx
 
-from receipt.auditors import FLOOR_NATS, counted
+from receipt.auditors import ROUNDING_NATS, counted, largest_move
 from receipt.schemas.engines import UNKNOWN, engines, recognise
 from receipt.send import read_back
 from receipt.send.budget import TimeBudget
@@ -71,7 +71,9 @@ class ServerFeatures:
 def logprobs_differ(first: Answer, second: Answer) -> bool:
     """Whether they differ by more than the rounding of floats."""
     both = zip(_logprobs(first), _logprobs(second), strict=False)
-    return any(abs(one - other) > FLOOR_NATS for one, other in both)
+    # A token that the model is sure of hardly moves, while its rivals do.
+    moves = [largest_move(first.reply, second.reply) or 0, *(abs(one - other) for one, other in both)]
+    return max(moves) > ROUNDING_NATS
 
 
 def _logprobs(answer: Answer) -> Iterator[float]:
@@ -297,7 +299,7 @@ class FeatureFinder:
         advice = f"{advice} {self._target.engine.flush_advice}".strip()
         if cold.tokens and warm.tokens and cold.tokens[0].text == warm.tokens[0].text:
             moved = abs(cold.tokens[0].logprob - warm.tokens[0].logprob)
-            if FLOOR_NATS < moved < LARGEST_NOISE_NATS:
+            if moved < LARGEST_NOISE_NATS and (largest_move(cold.reply, warm.reply) or moved) > ROUNDING_NATS:
                 raise NoVerdict(
                     "A cache hit moved the logprobs a little. Telling noise from a fault takes cold requests, and this"
                     " server has no switch or salt for them.",

@@ -46,7 +46,7 @@ class Planner:
     ) -> None:
         self._client, self._factory, self._budget, self._features = client, factory, budget, features
         self._controls = Controls(client)
-        self.scale = Calibration(self._controls, factory, budget, features.noisy)
+        self.scale = Calibration(self._controls, budget, features.noisy)
         self.workload = ""
         self.mode: str | None = None  # if set, every candidate is labelled with it
         # A log's lines can be matched with requests only if they came one at a time.

@@ -81,7 +81,7 @@ class Sizer:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._ways = [self._templated, self._tokenized] if client.target.engine.tokenize_route else []
+        self._can_tokenize = True
         self._overhead = 0
 
     def fit(self, story: Story, tokens: int, build: Build, **fields: Any) -> Story:
@@ -103,22 +103,13 @@ class Sizer:
         )
 
     def _count(self, story: Story, build: Build, fields: dict[str, Any]) -> int:
-        while self._ways:
-            if counted := self._ways[0]({"model": self._client.target.model, "messages": build(story), **fields}):
-                return counted
-            del self._ways[0]
+        target = self._client.target
+        if self._can_tokenize and (ids := target.tokenize({"model": target.model, "messages": build(story), **fields})):
+            return len(ids)
+        self._can_tokenize = False
         label = Label("_sizing", self._client.trial("_sizing"))
         answer = self._client.chat(build(replace(story, decoy=True)), 2, label, stream=False, **fields)
         if answer.prompt_tokens is None:
             cause = answer.failure or "it reports no usage"
             raise SendError(f"The server can't count a prompt: {cause}", "Try fewer --tokens, or a larger context.")
         return answer.prompt_tokens
-
-    def _tokenized(self, request: dict[str, Any]) -> int:
-        target = self._client.target
-        return len(target.post_json(target.engine.tokenize_route or "", request).get("tokens") or ())
-
-    def _templated(self, request: dict[str, Any]) -> int:
-        target = self._client.target
-        prompt = target.engine.template_route and target.post_json(target.engine.template_route, request).get("prompt")
-        return self._tokenized({"content": prompt, "add_special": True, "parse_special": True}) if prompt else 0

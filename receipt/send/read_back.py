@@ -71,7 +71,9 @@ def messages(name: str, tokens: int, opening: str, at: float | None = None, fact
 
 def is_read_back(request: Request) -> bool:
     """Whether the request holds a list that `messages` wrote, edited or not."""
-    return len(TITLED_LINE.findall(_list_of(request))) > EXAMPLE_LINES
+    if len(TITLED_LINE.findall(_list_of(request))) <= EXAMPLE_LINES:
+        return False
+    return any(ASK in str(turn) for turn in request.body["messages"][1:2])
 
 
 def question(request: Request, at: float) -> str:

@@ -83,6 +83,15 @@ class Target:
                 return answer
         return {}
 
+    def tokenize(self, chat: dict[str, Any]) -> list[int]:
+        """The token IDs of a chat request's prompt. Empty if the server has no route that gives them."""
+        if not self.engine.tokenize_route:
+            return []
+        if self.engine.template_route and (prompt := self.post_json(self.engine.template_route, chat).get("prompt")):
+            chat = {"content": prompt, "add_special": True, "parse_special": True}
+        tokens = self.post_json(self.engine.tokenize_route, chat).get("tokens")
+        return tokens if isinstance(tokens, list) else []
+
     def flush(self, model: str | None = None) -> bool:
         """Empty the server's cache, asking again while it is busy. Returns False if the server has no flush."""
         flush = self.engine.flush

@@ -2,11 +2,11 @@
 
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any, TypeGuard
 
-from receipt.auditors import Token
+from receipt.auditors import Reply
 from receipt.schemas import dialect_of
 from receipt.send.operations import Request
 
@@ -20,6 +20,7 @@ ASKING_FOR_LOGPROBS: dict[str | None, dict[str, Any]] = {
 LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "n_predict")
 BLOCK_TOKENS = 16  # A canary replaces this many tokens, or this share of a prompt that is long.
 BLOCK_SHARE = 1 / 12
+COPIED_RUN = 4  # A reply that has so many tokens or words in a row from its prompt is copying it.
 # These stand for a block of somebody else's prompt. They are common words, which are nearly always one token each.
 UNRELATED_WORDS = (
     *("please", "send", "invoice", "number", "before", "because", "our", "manager", "wants", "final", "prices", "and"),
@@ -43,13 +44,13 @@ def limited(request: Request, reply_tokens: int) -> Request:
     return request.changed(**dict.fromkeys(fields, reply_tokens))
 
 
-def continued(request: Request, begun: Sequence[Token], continue_fields: dict[str, Any]) -> Request | None:
+def continued(request: Request, reply: Reply, tokens: int, continue_fields: dict[str, Any]) -> Request | None:
     """The request with the first tokens of its reply moved into the prompt. None if they can't be written there."""
-    messages, prompt = request.body.get("messages"), request.body.get("prompt")
+    messages, prompt, choice = request.body.get("messages"), request.body.get("prompt"), reply.ordered()[0]
     if _is_token_ids(prompt):
-        ids = [token.id for token in begun]
-        return request.changed(prompt=[*prompt, *ids]) if _is_token_ids(ids) else None
-    text = "".join(str(token.text or "\ufffd") for token in begun)
+        ids = choice.token_ids()[:tokens]
+        return request.changed(prompt=[*prompt, *ids]) if len(ids) == tokens else None
+    text = "".join(str(token.text or "\ufffd") for token in choice.tokens[:tokens])
     if text[-1:].isspace() or "\ufffd" in text:  # Templates trim a last space, and half a character is not text.
         return None
     if isinstance(prompt, str):
@@ -65,10 +66,46 @@ def continued(request: Request, begun: Sequence[Token], continue_fields: dict[st
     return request.changed(messages=[*messages[:-1], messages[-1] | {"content": messages[-1]["content"] + text}])
 
 
-def with_block_replaced(request: Request, prompt_tokens: int, blocks: float = 1) -> Request | None:
+def resized(request: Request, tokens: int) -> Request | None:
+    """The request with about that many tokens put into the middle of its prompt, or taken out if it is negative."""
+
+    def change(parts: list[Any], filler: list[Any]) -> list[Any]:
+        start = max(0, len(parts) + min(0, tokens)) // 2
+        return [*parts[:start], *random.Random(0).choices(filler, k=max(0, tokens)), *parts[start - min(0, tokens) :]]
+
+    prompt = request.body.get("prompt")
+    if _is_token_ids(prompt):
+        return request.changed(prompt=change(prompt, prompt[len(prompt) // 3 : 2 * len(prompt) // 3]))
+    return _with_text(request, lambda text, _: " ".join(change(text.split(" "), list(UNRELATED_WORDS))))
+
+
+def with_copied_token_replaced(request: Request, reply: Reply) -> Request | None:
+    """The request with one token replaced that its reply copied. None if the reply copied nothing."""
+    prompt, choice = request.body.get("prompt"), reply.ordered()[0]
+    if _is_token_ids(prompt):
+        at = _end_of_copy(choice.token_ids(), prompt)
+        return request.changed(prompt=[*prompt[:at], prompt[at - 2], *prompt[at + 1 :]]) if at else None
+
+    def change(text: str, _: int) -> str:
+        words = text.split(" ")
+        at = _end_of_copy("".join(choice.content).split(" "), words)
+        return " ".join([*words[:at], UNRELATED_WORDS[0], *words[at + 1 :]]) if at else text
+
+    changed = _with_text(request, change)
+    return changed if changed != request else None
+
+
+def _end_of_copy(reply: list[Any], prompt: list[Any]) -> int | None:
+    """The place in the prompt of the last of the first few parts that the reply took from it, well before its end."""
+    ends = {tuple(prompt[at - COPIED_RUN : at]): at - 1 for at in range(len(prompt) - 2 * COPIED_RUN, COPIED_RUN, -1)}
+    runs = (tuple(reply[at : at + COPIED_RUN]) for at in range(COPIED_RUN, 2 * COPIED_RUN + 1))
+    return next((ends[run] for run in runs if run in ends), None)
+
+
+def with_block_replaced(request: Request, prompt_tokens: int) -> Request | None:
     """The request with a block in the middle of its prompt replaced. None if it has no text that we can edit."""
-    tokens = min(round(blocks * max(BLOCK_TOKENS, prompt_tokens * BLOCK_SHARE)), prompt_tokens // 3)
-    messages, prompt = request.body.get("messages"), request.body.get("prompt")
+    tokens = min(round(max(BLOCK_TOKENS, prompt_tokens * BLOCK_SHARE)), prompt_tokens // 3)
+    prompt = request.body.get("prompt")
     if not tokens:
         return None
     if _is_token_ids(prompt):
@@ -76,14 +113,19 @@ def with_block_replaced(request: Request, prompt_tokens: int, blocks: float = 1)
         # Only IDs that the prompt already holds are known to be in the model's vocabulary.
         others = random.Random(str(prompt)).choices(prompt, k=tokens)
         return request.changed(prompt=[*prompt[:start], *others, *prompt[start + tokens :]])
+    return _with_text(request, lambda text, characters: _replace_middle(text, tokens, characters / prompt_tokens))
+
+
+def _with_text(request: Request, change: Callable[[str, int], str]) -> Request | None:
+    """The request with its longest text changed. `change` is also told the length of all its texts together."""
+    prompt = request.body.get("prompt")
     if isinstance(prompt, str):
-        return request.changed(prompt=_replace_middle(prompt, tokens, len(prompt) / prompt_tokens))
-    messages = deepcopy(messages)
+        return request.changed(prompt=change(prompt, len(prompt)))
+    messages = deepcopy(request.body.get("messages"))
     if not (places := list(_text_places(messages))):
         return None
     holder, key = max(places, key=lambda place: len(place[0][place[1]]))
-    characters = sum(len(other[name]) for other, name in places)
-    holder[key] = _replace_middle(holder[key], tokens, characters / prompt_tokens)
+    holder[key] = change(holder[key], sum(len(other[name]) for other, name in places))
     return request.changed(messages=messages)
 
 

@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from receipt.auditors import BUSY, FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS, Finding
+from receipt.auditors import BUSY, FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS, ROUNDING_NATS, Finding
 from receipt.schemas.engines import Engine
 from receipt.send.client import Client, Stopped
 from receipt.send.controls import Controls
 from receipt.send.factory import PromptFactory
 from receipt.send.in_memory import InMemoryRun
-from receipt.send.operations import Answer, Label, Request, reply_limit
+from receipt.send.operations import Answer, Label, Request
 from receipt.send.player import Player
 from receipt.send.steps import Step
 from receipt.send.target import ServerLost, Target
-from receipt.shrink.reproducer import Reply, for_round
+from receipt.shrink.reproducer import for_round
 
 LOST, LOST_RULES = "server-lost", ("server-crashed", "server-stuck")
 BACK_OFF_S = (1, 2, 4)
@@ -53,18 +53,11 @@ def kind_of(finding: Finding) -> str:
     return LOST if finding.rule in LOST_RULES else finding.check
 
 
-def _distance(reference: Answer, control: Answer) -> float | None:
-    """By the script's own measure, so that the script can compare like with like."""
-    whole, rest = (Reply(200, answer.body.decode(errors="replace")) for answer in (reference, control))
-    del whole.positions[: len(whole.positions) - (reply_limit(control.request) or 0)]
-    return rest.moved_from(whole)[0]
-
-
 def is_exact(controls: Controls, factory: PromptFactory) -> bool:
     """Whether a control, which uses no cache, has the logprobs of its reference."""
     reference = controls.reference(factory.request(factory.story(CONTROL_PROMPT_TOKENS)))
     control = controls.control(reference)
-    return not control or (_distance(reference, control) or 0) < FLOOR_NATS
+    return not control or control.largest_move < ROUNDING_NATS
 
 
 def obstacle(answer: Answer | None) -> ServerLost | None:
@@ -130,9 +123,9 @@ class Trials:
         for number in range(LEAST_PROMPTS + 2):
             reference = controls.reference(factory.request(factory.story(self.failure.noisy_length)))
             if control := controls.control(reference):
-                self._healthy_nats = max(self._healthy_nats, 2 * (_distance(reference, control) or 0))
-            if number <= LEAST_CANARIES:
-                controls.canary(reference)
+                self._healthy_nats = max(self._healthy_nats, 2 * control.largest_move)
+                if number <= LEAST_CANARIES:
+                    controls.canary(control)
         self._kept = len(self._memory.taped)
 
     def failing(self, steps: list[Step], most_rounds: int) -> FailingCase | None:
@@ -148,8 +141,11 @@ class Trials:
                 if not (LOST in self.failure.checks and self.client.lost):
                     raise
                 return self._found(steps, [], number, [LOST])
-            findings = self._memory.audit(self.failure.policy).findings
-            failed = {kind_of(finding) for finding in findings if finding.level == "fail"} - {LOST}
+            audit = self._memory.audit(self.failure.policy)
+            failed = {kind_of(finding) for finding in audit.findings if finding.level == "fail"} - {LOST}
+            # The run has shown that such a reply is a fault, so a trial needs no controls of each new length.
+            if audit.case and audit.case.noise.outlying:
+                failed.add("exactness")
             if checks := sorted(failed.intersection(self.failure.checks)):
                 return self._found(steps, answers, number, checks)
         return None

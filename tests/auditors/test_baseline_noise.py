@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from tests.drafts import rules
 from tests.noisy import Experiment
 from tests.sides import Sides, faults
 
@@ -28,10 +29,6 @@ def box(arithmetic, cold=0.7, hit=0.7, control=1.0, canary=4.0, topics=range(16)
                 engine.canary(topic, canary, **COLD)
 
     return suite
-
-
-def messages(audit):
-    return " ".join(finding.message for finding in audit.findings if finding.check == "baseline")
 
 
 def test_another_box_passes_within_the_noise(sides):
@@ -58,19 +55,20 @@ def sharpened(body):
 
 
 @pytest.mark.parametrize(
-    ("base", "new", "said"),
+    ("base", "new", "rule"),
     [
-        (box("a", control=0), box("b"), "the baseline has no controls"),
-        (box("a"), box("b", control=0), "the candidate has no controls"),
-        (box("a", control=20), box("b"), "too wild"),
-        (box("a"), box("b", control=20), "too wild"),
-        (box("a"), box("b", control=3.5, canary=12), "would not have caught"),
+        (box("a", control=0), box("b"), "controls-lacking"),
+        (box("a"), box("b", control=0), "controls-lacking"),
+        (box("a", control=20), box("b"), "controls-wild"),
+        (box("a"), box("b", control=20), "noisier-than-baseline"),
+        (box("a"), box("b", control=2.8, canary=12), "canaries-lacking"),
+        (box("a"), box("b", control=5, canary=20), "noisier-than-baseline"),
     ],
 )
-def test_missing_wild_or_padded_controls_excuse_nothing(sides, base, new, said):
+def test_missing_wild_or_padded_controls_excuse_nothing(sides, base, new, rule):
     audit = sides.run(base, new).audit()
     assert (audit.verdict != "pass", audit.case.against.counts.within_noise) == (True, 0)
-    assert said in messages(audit)
+    assert rule in rules(audit)
 
 
 def test_wild_controls_do_not_keep_a_damaged_candidate_from_failing(sides):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests import support
-from tests.drafts import finding
+from tests.drafts import rules
 from tests.recordings import Recording
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
@@ -33,4 +33,4 @@ def test_a_healthy_server_passes_and_forged_controls_are_refused(tmp_path):
 def test_a_stale_layer_fails_against_a_suites_own_controls(tmp_path):
     audit = example(tmp_path, "stale-layer").audit
     assert (audit.verdict, audit.counts["controls"], audit.counts["canaries"]) == ("fail", 12, 6)
-    assert "noise can explain" in finding(audit, "exactness").message
+    assert "beyond-noise" in rules(audit)

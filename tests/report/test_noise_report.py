@@ -1,3 +1,4 @@
+import math
 from statistics import fmean
 
 from receipt.report.content.charts import charts
@@ -9,17 +10,17 @@ from tests.report.test_baseline_report import headline
 
 
 def test_the_headline_keeps_exact_and_within_noise_apart_and_states_its_reach():
-    audit = Experiment().run().audit()
+    audit = (experiment := Experiment().run()).audit()
     said, counts, [pool] = headline(audit), audit.counts, audit.case.noise.pools
-    assert f"{counts['exact']} of 16 exact" in said
+    assert f"{counts['exact']} of {len(experiment.replies)} exact" in said
     assert f"{counts['within_noise']} within noise" in said
     assert f"{pool.ratio:.2f} times as far as the controls (99% interval {pool.low:.2f} to {pool.high:.2f})" in said
-    assert (f"caught a fault of {pool.catches:.1f} times" in said, "did not change" in said) == (True, False)
+    assert (f"wrong by {math.ceil(100 * pool.limit_nats) / 100} nats" in said, "read back" in said) == (True, False)
 
 
 def test_a_failure_names_the_logprobs_and_promises_no_reach():
     said = headline(Experiment().run(hit={"times": 3}).audit())
-    assert (said.startswith("The logprobs of the cache hits"), "would have caught" in said) == (True, False)
+    assert ("as far from their reference as" in said, "would have" in said) == (True, False)
 
 
 def test_controls_hits_and_canaries_share_one_axis():
@@ -36,5 +37,5 @@ def test_controls_hits_and_canaries_share_one_axis():
 
 def test_a_bit_exact_run_is_drawn_and_one_without_controls_is_not():
     exact, plain = Experiment(noise=0).run(range(2)), Draft().pair()
-    assert "no more than rounding" in page.render(build_report(exact.audit(), ""))
+    assert "too little to matter" in page.render(build_report(exact.audit(), ""))
     assert "Noise" not in page.render(build_report(plain.audit(), ""))

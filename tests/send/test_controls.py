@@ -1,21 +1,29 @@
+import sys
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
-from receipt.auditors.dialects.reply import Token
+from receipt.auditors.dialects.reply import Reply, Token
 from receipt.probes.workloads import PROBES, Plan
 from receipt.schemas.engines import UNKNOWN
+from receipt.send import read_back
 from receipt.send.client import Client
 from receipt.send.controlled import ENOUGH_PROMPTS, ControlledRun
 from receipt.send.controls import Controls
 from receipt.send.operations import Label, Request
 from receipt.send.target import SendError
-from receipt.send.variants import continued, limited, with_block_replaced
+from receipt.send.variants import continued, limited, with_block_replaced, with_copied_token_replaced
 from tests.simulated import Simulator
 
 TEXT = " ".join(f"word{number}" for number in range(100))
-BEGUN = [Token(" once", 7, -1.0, None), Token(" upon", 8, -1.0, None)]
+
+
+def reply(*texts, first_id=7):
+    made = Reply()
+    made.choices[0].tokens += [Token(text, first_id + at, -1.0) for at, text in enumerate(texts)]
+    made.choices[0].content += texts
+    return made
 
 
 def request(path="/v1/chat/completions", **body):
@@ -49,12 +57,12 @@ def probed(name, *options, top_up=True, **facts):
     ],
 )
 def test_a_control_moves_the_first_tokens_into_the_prompt(body, field, expected):
-    assert continued(request(**body), BEGUN, {}).body[field] == expected
+    assert continued(request(**body), reply(" once", " upon", " a"), 2, {}).body[field] == expected
 
 
 @pytest.mark.parametrize("text", ["\n", "a ", "\ufffd", ""])
 def test_a_control_never_ends_where_a_template_would_change_it(text):
-    assert continued(request(prompt="It was"), [Token(text, 1, -1.0, None)], {}) is None
+    assert continued(request(prompt="It was"), reply(text), 1, {}) is None
 
 
 def test_a_canary_replaces_one_block_in_the_middle():
@@ -77,7 +85,7 @@ def test_the_limit_is_set_where_the_api_reads_it():
 def test_a_small_probe_is_topped_up_and_everything_cold_is_cold(facts):
     answers = probed("dialog", **facts)
     sent = Counter(answer.request.label.workload for answer in answers)
-    assert [sent[name] for name in ("_reference", "_control", "_canary")] == [ENOUGH_PROMPTS] * 3
+    assert [sent[name] for name in ("_reference", "_control", "_canary")] == [ENOUGH_PROMPTS, 2 * ENOUGH_PROMPTS, 8]
     assert {answer.cached_tokens for answer in answers if answer.request.label.mode == "cold"} == {0}
 
 
@@ -111,3 +119,46 @@ def test_a_canary_finds_the_text_among_a_messages_parts():
         False,
         TEXT,
     )
+
+
+@pytest.mark.parametrize("prompt", [TEXT, list(range(100))], ids=["text", "IDs"])
+def test_where_a_reply_copies_the_canary_replaces_one_of_the_copied_tokens(prompt):
+    copying = reply(*(f" word{number}" for number in range(30, 44)), first_id=30)
+    changed = with_copied_token_replaced(request(prompt=prompt), copying).body["prompt"]
+    both = zip(*(text.split() if isinstance(text, str) else text for text in (prompt, changed)), strict=True)
+    [place] = (at for at, (before, after) in enumerate(both) if before != after)
+    assert 33 < place < 44
+    assert with_copied_token_replaced(request(prompt=prompt), reply(" other", first_id=500)) is None
+
+
+def control_for(messages, *options, **facts):
+    client = Client(Simulator("--noise", 1, *options).target(), logprobs=True, top_logprobs=10)
+    client.target.engine = replace(client.target.engine, **facts)
+    controls = Controls(client)
+    reference = controls.reference(client.request(messages, 8, Label("w", 1)))
+    control = controls.control(reference)
+    assert (control.answer.prompt_tokens, control.largest_move > 0) == (reference.prompt_tokens, True)
+    return control.answer.request.body
+
+
+OURS, THEIRS = read_back.messages("one", 60, "Notes."), [{"role": "user", "content": f"{TEXT} hunter2"}]
+
+
+def test_a_control_has_the_hits_own_length_and_is_made_of_token_ids_where_the_engine_allows():
+    assert {type(part) for part in control_for(OURS)["prompt"]} == {int}
+    assert "messages" in control_for(OURS, "--without", "tokenizer")
+
+
+def test_a_users_text_is_never_turned_into_token_ids_which_no_redaction_could_read():
+    assert "hunter2" in control_for(THEIRS)["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(("options", "kind"), [((), list), (("--without", "tokenizer"), str)])
+def test_a_template_that_changes_a_continued_chat_is_avoided(monkeypatch, options, kind):
+    def closes_every_turn(request):
+        is_continued = request.get("messages", [{}])[-1].get("role") == "assistant"
+        return render(request) + ["<|end|>"] * is_continued
+
+    render = sys.modules["job"].render
+    monkeypatch.setattr("job.render", closes_every_turn)
+    assert type(control_for(THEIRS, *options)["prompt"]) is kind

@@ -1,67 +1,76 @@
-"""Measures the error rates of the noise test. `make sweep-noise` runs this, and docs/noise.md holds the results.
+"""Measures the error rates of the noise test. `make sweep-noise` runs this.
 
-The bundles from llama-server are kept, and a seed that already has them is only audited again.
+Each run prints a line, and a table follows. The limits were chosen on seeds under 1,000.
 """
 
 import argparse
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
-from statistics import median
 
 from tabulate import tabulate
-from tqdm import tqdm
 
 import receipt
+from tests.support import model, tiny_model
 from tests.sweeps import noise_llama, noise_simulator
 
-SIMULATED_FAULTS = ("stale-block", "rounded-cache", "stale-token")
-COLUMNS = ("Condition", "Runs", "Pass", "Inconclusive", "Fail", "Text differs", "Ratio (median, range)", "Catches")
+VERDICTS = ("pass", "inconclusive", "fail")
 
 
-def on_llama(seeds, folder):
-    if wanted := [seed for seed in seeds if not (folder / f"{noise_llama.CONDITIONS[-1]}-{seed}").exists()]:
-        folder.mkdir(parents=True, exist_ok=True)
-        with noise_llama.llama_server() as (url, slots):
-            for seed in tqdm(wanted, "llama-server", disable=None):
-                for condition, draft in noise_llama.collect(url, slots, seed).items():
-                    draft.write(folder / f"{condition}-{seed}")
-    return ((name, receipt.audit(folder / f"{name}-{seed}")) for name in noise_llama.CONDITIONS for seed in seeds)
+def on_simulator(given, seeds):
+    """Every seed is run healthy, and one in ten with each fault."""
+    for kind in given.only or noise_simulator.KINDS:
+        for seed in seeds:
+            yield kind, seed, noise_simulator.probed(seed, kind)
+        for fault in noise_simulator.FAULTS:
+            for seed in seeds[: len(seeds) // 10]:
+                yield f"{kind}, {fault}", seed, noise_simulator.probed(seed, kind, fault)
 
 
-def on_simulator(seeds, _folder):
-    for seed in tqdm(seeds, "simulator", disable=None):
-        yield "healthy", noise_simulator.collect(seed).audit()
-    for fault in SIMULATED_FAULTS:
-        for seed in seeds[: len(seeds) // 20]:
-            yield fault, noise_simulator.collect(seed, "--fault", fault).audit()
+def on_llama(given, seeds):
+    for name in given.only or noise_llama.HEALTHY:
+        with noise_llama.llama_server(_model(given), noise_llama.HEALTHY[name]) as (url, _):
+            for seed in seeds:
+                yield name, seed, _kept(given, name, seed, noise_llama.qualified(url, seed, given.seconds))
 
 
-def summary(audits):
-    counts, pools = defaultdict(Counter), defaultdict(list)
-    for condition, audit in audits:
-        differing = sum(bool(comparison.differs_in) for comparison in audit.case.compared)
-        counts[condition].update({"runs": 1, audit.verdict: 1, "differing": differing})
-        counts[condition]["compared"] += audit.counts["compared"]
-        pools[condition] += audit.case.noise.pools
-    for condition, counted in counts.items():
-        ratios = [pool.ratio for pool in pools[condition]]
-        yield (
-            condition,
-            *(counted[name] for name in ("runs", "pass", "inconclusive", "fail")),
-            f"{counted['differing'] / counted['compared']:.0%}",
-            f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-            f"{median(pool.catches for pool in pools[condition] if pool.catches):.1f}",
-        )
+def with_stale_token(given, seeds):
+    with noise_llama.llama_server(_model(given), noise_llama.STALE_TOKEN) as (url, slots):
+        for seed in seeds:
+            traffic = noise_llama.qualified(url, seed, given.seconds, noise_llama.StaleToken(url, slots, seed))
+            yield "stale-token", seed, _kept(given, "stale-token", seed, traffic)
+
+
+def _model(given):
+    return model() if given.model == "smollm2" else tiny_model(f"{given.model}.gguf")
+
+
+def _kept(given, name, seed, traffic):
+    (folder := given.out / f"{given.model}-{name}-{seed}").mkdir(parents=True, exist_ok=True)
+    return receipt.audit(traffic.write(folder))
+
+
+def main():
+    sweeps = {"simulator": on_simulator, "llama": on_llama, "stale-token": with_stale_token}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sweep", choices=sweeps)
+    parser.add_argument("--first", type=int, default=1000, help="the first seed")
+    parser.add_argument("--seeds", type=int, default=20, help="how many seeds for each condition")
+    parser.add_argument("--only", action="append", help="one kind of noise, or one set of llama-server's flags")
+    parser.add_argument("--model", choices=("smollm2", "plain", "window", "hybrid"), default="plain")
+    parser.add_argument("--seconds", type=float, default=10, help="of each run on llama-server")
+    parser.add_argument("--out", type=Path, default=Path("out/sweep"), help="where llama-server's bundles are kept")
+    given = parser.parse_args()
+    counts, began_s = defaultdict(Counter), time.monotonic()
+    for condition, seed, audit in sweeps[given.sweep](given, range(given.first, given.first + given.seeds)):
+        counts[condition][audit.verdict] += 1
+        rules = sorted({finding.rule or finding.check for finding in audit.findings if finding.level != "warning"})
+        took_s, began_s = time.monotonic() - began_s, time.monotonic()
+        hits = f"{audit.counts['cache_hits']} hits in {took_s:.0f} s"
+        print(f"{condition}, seed {seed}: {audit.verdict}, {hits}", *rules, flush=True)
+    rows = [(name, found.total(), *(found[verdict] for verdict in VERDICTS)) for name, found in counts.items()]
+    print(tabulate(rows, ("Condition", "Runs", *map(str.title, VERDICTS)), tablefmt="github"))
 
 
 if __name__ == "__main__":
-    engines = {"llama": (on_llama, 20), "simulator": (on_simulator, 1000)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("engine", choices=engines)
-    parser.add_argument("--first", type=int, default=1, help="the first seed")
-    parser.add_argument("--seeds", type=int, help="how many seeds; by default 20 for llama and 1,000 for the simulator")
-    parser.add_argument("--out", type=Path, default=Path("out/sweep"), help="where the bundles are kept")
-    given = parser.parse_args()
-    sweep, usual = engines[given.engine]
-    audits = sweep(range(given.first, given.first + (given.seeds or usual)), given.out)
-    print(tabulate(summary(audits), COLUMNS, tablefmt="github", disable_numparse=True))
+    main()

@@ -1,51 +1,54 @@
-"""Collects replies from real llama-server, healthy and with faults written into its KV state through slot files.
-
-One seed's references, controls and canaries serve all of its conditions, because they are cold and no fault reaches
-them. Each condition becomes a bundle of its own.
-"""
+"""Runs `qualify` against real llama-server in this process: healthy, and with one stale token in its saved state."""
 
 import os
+import random
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import httpx
 
+from receipt.qualify.explore import Explorer
+from receipt.schemas import dialect_of
+from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
-from receipt.send.controls import COLD_MODE, Controls
-from receipt.send.operations import Label
-from receipt.send.prompts import Sizer, Story, conversation
+from receipt.send.in_memory import InMemoryRun
+from receipt.send.settings import Settings
 from receipt.send.target import Target
 from receipt.send.variants import TOP_LOGPROBS
-from tests.support import ROOT, free_port, model, program
-from tests.sweeps.tap import Tap, draft_of, mode_of
+from tests.support import ROOT, free_port, program
 
 sys.path.append(str(ROOT / "examples" / "llama-cpp"))
 
-from slot_faults import FAULTS, Slot
+from slot_faults import Slot
 
-PROMPTS, PROMPT_TOKENS, REPLY_TOKENS, SLOTS = 16, 96, 8, 4
-HEALTHY = ("alone", "four-slots")
-CONDITIONS = (*HEALTHY, *FAULTS)
-QUESTIONS = ("Describe this place.", "Who lives here?", "Suggest a title for this text.", "What is missing here?")
+HEALTHY = {
+    "default": (),
+    "small-batches": ("-fa", "off", "-ub", 32),
+    "four-slots": ("-np", 4, "--kv-unified"),
+    "quantised": ("-ctk", "q8_0", "-ctv", "q8_0", "-fa", "on"),
+    "batch-edges": ("-np", 1, "-ub", 128, "-fa", "on"),  # `qualify` sends prompts of 128, 256 and 512 tokens
+}
+STALE_TOKEN = ("-np", 1, "-fa", "on", "--cache-ram", 0)
+NO_KEEP_ALIVE = httpx.Limits(max_connections=None, max_keepalive_connections=0)
 
 
 @contextmanager
-def llama_server():
-    """Yields the URL and the slot folder of a server at its default batching."""
+def llama_server(model, flags):
+    """Yields the server's URL and its folder of saved slots."""
     with tempfile.TemporaryDirectory() as slots:
-        port = free_port()
-        command = [program("llama-server"), "-m", model(), "--port", port, "--slot-save-path", slots]
-        command += ["-c", 2048, "-t", 1, "--cache-ram", 0, "--no-warmup", "-fit", "off"]
+        url = f"http://127.0.0.1:{(port := free_port())}"
+        command = [program("llama-server"), "-m", model, "--port", port, "--slot-save-path", slots]
+        command += ["-c", 4096, "-t", 1, "--no-warmup", "--offline", "-fit", "off", *flags]
         environment = os.environ | {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
         with subprocess.Popen(list(map(str, command)), env=environment, stderr=subprocess.DEVNULL) as server:
             try:
-                _wait_for(f"http://127.0.0.1:{port}/health")
-                yield f"http://127.0.0.1:{port}", Path(slots)
+                _wait_for(f"{url}/health")
+                yield url, Path(slots)
             finally:
                 server.terminate()
 
@@ -59,54 +62,52 @@ def _wait_for(url):
     raise TimeoutError("llama-server didn't start.")
 
 
-def _about(question, story):
-    return conversation(story.salt, f"{story.text()}\n{question}")
+class StaleToken(httpx.HTTPTransport):
+    """Before each request that may use the cache, a random token in the server's state becomes another's."""
+
+    def __init__(self, url, slots, seed):
+        super().__init__(limits=NO_KEEP_ALIVE)
+        self._http, self._file = httpx.Client(base_url=url, timeout=600, limits=NO_KEEP_ALIVE), slots / "state"
+        self._chance, self._lock = random.Random(seed), threading.Lock()
+        words = " ".join(map(str, range(300)))
+        self._http.post("/completion", json={"prompt": words, "n_predict": 1, "grammar": 'root ::= "a"'})
+        self._other = self._saved()
+
+    def _saved(self):
+        self._http.post("/slots/0?action=save", json={"filename": self._file.name}).raise_for_status()
+        return Slot(self._file.read_bytes())
+
+    def handle_request(self, request):
+        if dialect_of(request.method, request.url.path) and b'"cache_prompt":false' not in request.read():
+            with self._lock:
+                slot = self._saved()
+                if positions := sorted(set(slot.positions) & set(self._other.positions)):
+                    position = self._chance.choice(positions)
+                    slot.copy_from(self._other, range(len(slot.tensors)), range(position, position + 1))
+                    self._file.write_bytes(slot.data)
+                    self._http.post("/slots/0?action=restore", json={"filename": self._file.name}).raise_for_status()
+        return super().handle_request(request)
 
 
-def collect(url, slots, seed, conditions=CONDITIONS, prompts=PROMPTS):
-    """One bundle's draft for each condition."""
-    tap = Tap(httpx.HTTPTransport(limits=httpx.Limits(max_keepalive_connections=0)))
-    client = Client(Target(url, None, None, 600, transport=tap), logprobs=True, top_logprobs=TOP_LOGPROBS)
-    controls, sizer = Controls(client), Sizer(client)
+class Failed(Exception):
+    pass
 
-    def slot_file(action, slot):
-        client.target.http.post(f"/slots/{slot}?action={action}", json={"filename": "state"}).raise_for_status()
 
-    def restore(state, slot=0):
-        (slots / "state").write_bytes(state)
-        slot_file("restore", slot)
+def qualified(url, seed, seconds, transport=None, most_requests=10_000):
+    """The traffic of one run. With a transport that does harm, the run ends as soon as the auditor fails it."""
+    memory = InMemoryRun(transport)
 
-    requests, references, states = [], [], []
-    for number in range(prompts):
-        build = partial(_about, QUESTIONS[number % len(QUESTIONS)])
-        messages = build(sizer.fit(Story(f"sweep/{seed}/{number}"), PROMPT_TOKENS, build))
-        requests.append(client.request(messages, REPLY_TOKENS, Label("revisit", number + 1), id_slot=0))
-        references.append(controls.reference(requests[-1]))
-        slot_file("save", 0)
-        states.append((slots / "state").read_bytes())
-        controls.control(references[-1])
-        if number % 2:
-            controls.canary(references[-1])
-    for condition in (name for name in conditions if name != "four-slots"):
-        for number, request in enumerate(requests):
-            slot = Slot(states[number])
-            if condition in FAULTS:
-                FAULTS[condition](slot, Slot(states[number - 1]), PROMPT_TOKENS)
-            restore(slot.data)
-            client.send(request.labelled(mode=condition))
-    cold_alone = list(tap.exchanges)
-    for first in range(0, prompts if "four-slots" in conditions else 0, SLOTS):
-        for slot in range(SLOTS):
-            restore(states[first + slot], slot)
-        wave = [requests[first + slot].changed(id_slot=slot).labelled(mode="four-slots") for slot in range(SLOTS)]
-        client.together(wave)
-        if first < prompts // 2:
-            for slot in range(SLOTS):
-                references[first + slot].request = wave[slot]
-            controls.controls_together(references[first : first + SLOTS])
-    assert not client.failures, client.failures
-    sent = {name: tap.exchanges if name == "four-slots" else cold_alone for name in conditions}
-    return {
-        name: draft_of([exchange for exchange in exchanges if mode_of(exchange) in (name, COLD_MODE)], "llama.cpp")
-        for name, exchanges in sent.items()
-    }
+    class Watched(Explorer):
+        def _play(self, wanted):
+            played = super()._play(wanted)
+            if transport and any(finding.rule == "beyond-noise" for finding in memory.audit().findings):
+                raise Failed
+            return played
+
+    client = Client(Target(url, None, None, 600, memory), logprobs=True, top_logprobs=TOP_LOGPROBS)
+    settings = Settings(seed, seconds, most_requests=most_requests)
+    explorer = Watched(client, TimeBudget(seconds), settings, [], lambda _: None)
+    with suppress(Failed):
+        explorer.run()
+        explorer.planner.finish()
+    return memory

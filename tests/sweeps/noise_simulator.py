@@ -1,20 +1,24 @@
-"""Runs `probe --controls` against the simulator in this process, with no recorder."""
+"""Runs `probe dialog --controls` against the simulator in this process, with no recorder."""
 
-from receipt.probes.workloads import CASES_WITH_CONTROLS, PROBES, Plan
+from receipt.probes.workloads import PROBES, Plan
 from receipt.send.client import Client
 from receipt.send.controlled import ControlledRun
+from receipt.send.in_memory import InMemoryRun
 from receipt.send.target import Target
 from tests.simulated import Simulator
-from tests.sweeps.tap import Tap, draft_of
+
+KINDS = ("smooth", "bf16", "ties")
+FAULTS = ("first-token-off", "late-tokens-off", "eighth-hit-off")
+PROMPT_TOKENS, REPLY_TOKENS, DIALOGS = 128, 16, 12  # Each dialog has three hits.
 
 
-def collect(seed, *options, name="dialog", tokens=128, reply_tokens=8):
-    """The draft of one run's bundle. The seed chooses both the prompts and the arithmetic."""
-    tap = Tap(Simulator("--noise", 1, "--noise-seed", seed, *options))
-    client = Client(Target("http://127.0.0.1:1", None, None, 60, transport=tap), logprobs=True)
+def probed(seed, kind="smooth", fault=None):
+    """One run's audit. The seed chooses both the prompts and the arithmetic."""
+    options = ("--noise", 1, "--noise-kind", kind, "--noise-seed", seed, *(("--fault", fault) if fault else ()))
+    memory = InMemoryRun(Simulator(*options))
+    client = Client(Target("http://127.0.0.1:1", None, None, 60, memory), logprobs=True)
     client.streams = False  # Whole replies cost less to make, and hold the same.
     controlled = ControlledRun(client, seed)
-    probe = PROBES[name]
-    probe.run(Plan(name, client, seed, [tokens], reply_tokens, CASES_WITH_CONTROLS.get(name, probe.cases)))
+    PROBES["dialog"].run(Plan("dialog", client, seed, [PROMPT_TOKENS], REPLY_TOKENS, DIALOGS))
     controlled.complete(client.answers, top_up=True)
-    return draft_of(tap.exchanges, "simulator")
+    return memory.audit()

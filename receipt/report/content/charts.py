@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from receipt.auditors import FLOOR_NATS, GROUP_LIMIT, Case, Generation, Grade
+from receipt.auditors import GROUP_LIMIT, ROUNDING_NATS, Case, Generation, Grade
 from receipt.report.content import noise
 from receipt.report.content.words import time_unit
 
@@ -115,11 +115,11 @@ def _noise(case: Case) -> Chart:
     beyond: list[Point] = []
     for lane, distances in enumerate(lanes.values()):
         for distance in distances:
-            point = max(distance.nats, FLOOR_NATS), float(lane)
+            point = max(distance.nats, ROUNDING_NATS), float(lane)
             (beyond if distance.generation in case.noise.beyond else within).append(point)
     return Chart(
         f"Distance of each reply from its reference. The red line is {GROUP_LIMIT} times the noise.",
-        f"nats, with anything under {FLOOR_NATS} drawn at {FLOOR_NATS}",
+        f"nats, with anything under {ROUNDING_NATS} drawn at {ROUNDING_NATS}",
         [Series("", within), Series("beyond the noise", beyond, alarming=True)],
         list(lanes),
         limits=sorted({GROUP_LIMIT * pool.noise_nats for pool in case.noise.pools}),

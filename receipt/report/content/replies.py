@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from receipt.auditors import FLOOR_NATS, Case, Generation, Grade, counted
+from receipt.auditors import ROUNDING_NATS, Case, Generation, Grade, counted
 from receipt.report.content import noise
 from receipt.report.content.section import Section
 from receipt.report.content.words import joined, quoted, verb
@@ -69,7 +69,7 @@ def agreement(case: Case) -> Iterator[str]:
     if against and against.counts.compared:
         hits = counted(against.counts.cache_hits, "cache hit")
         yield f"Against the baseline: {tally(against.counts._asdict())}. They include {hits}."
-        if gaps := [gap for gap in against.unmeasured_gaps.values() if gap.size > FLOOR_NATS]:
+        if gaps := [gap for gap in against.unmeasured_gaps.values() if gap.size > ROUNDING_NATS]:
             replies = counted(len(gaps), "reply has", "replies have")
             yield f"{replies} the baseline's tokens, but {max(gaps, key=lambda gap: gap.size)}."
     if counts.compared:
@@ -171,6 +171,5 @@ def section(case: Case) -> Section:
         lines.append("Equal text doesn't prove equal tokens, so ask the engine for token IDs or logprobs.")
     if case.against and (pools := [pool for pool in case.against.compared.noise.pools if pool.ratio]):
         pool = max(pools, key=lambda pool: pool.ratio)
-        figures = f"{pool.ratio:.2f} times the noise (99% interval {pool.low:.2f} to {pool.high:.2f})"
-        lines.append(f"The logprobs differ from the baseline's by {figures}.")
+        lines.append(f"The logprobs differ from the baseline's by {pool.ratio:.2f} times the noise.")
     return Section("Exactness", lines)

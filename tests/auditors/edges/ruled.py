@@ -32,8 +32,8 @@ class Ruled(Experiment):
                 (self.control, control, {}),
                 (self.canary, canary, middle),
             ):
-                if times is not None:
-                    send(topic, times[at % len(times)] if isinstance(times, list) else times, length, **options)
+                if (multiple := times[at % len(times)] if isinstance(times, list) else times) is not None:
+                    send(topic, multiple, length, **options)
         return self
 
     def together(self, send, topics, times, **options):

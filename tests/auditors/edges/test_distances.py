@@ -1,8 +1,5 @@
-import math
-
 import pytest
 
-from receipt.auditors.judge.distances import position_distance
 from tests.auditors.edges.ruled import Ruled, shifted
 from tests.auditors.test_noise import swapped, with_tie
 
@@ -18,10 +15,16 @@ def distance(reference, hit, route="chat", reference_options=(), **options):
     return next(iter(experiment.audit().case.noise.distances.pairs), None)
 
 
-def test_a_token_that_one_side_lacks_counts_as_its_last():
-    first, second = {A: -1.0, B: -2.0, C: -6.0}, {A: -1.5, D: -3.0, END: -4.0}
-    assert position_distance(first, second) == pytest.approx(math.hypot(0.5, 2, 0, 3, 2) / math.sqrt(5))
-    assert position_distance({A: -1.0, B: -2.0}, {A: -1.0, C: -5.0}) == pytest.approx(3 / math.sqrt(3))
+@pytest.mark.parametrize(
+    ("reference", "hit", "nats"),
+    [
+        ([(A, -1.0), (B, -2.0), (C, -6.0)], [(A, -1.5), (D, -3.0), (END, -4.0)], 3),
+        ([(A, -1.0), (B, -2.0)], [(A, -1.0), (C, -5.0)], 3),
+        ([(A, -1.0), (B, -2.0)], [(A, -1.0), (C, -2.0)], 0),
+    ],
+)
+def test_a_token_that_one_side_lacks_counts_as_its_last(reference, hit, nats):
+    assert distance([reference], [hit]).largest == nats
 
 
 @pytest.mark.parametrize("thin", [0, 1])
@@ -30,10 +33,10 @@ def test_a_position_counts_only_where_both_sides_list_two_tokens(thin):
     assert distance(*sides).positions == 2
 
 
-@pytest.mark.parametrize(("late", "nats"), [(3, 0), (4, 0.5)])
-def test_late_positions_make_a_distance_from_four_on(late, nats):
+@pytest.mark.parametrize(("late", "nats"), [(2, 0.25), (4, 0.5)])
+def test_the_last_four_positions_have_a_distance_of_their_own(late, nats):
     found = distance([SURE] * (16 + late), [SURE] * 16 + shifted([SURE] * late, 0.5))
-    assert (found.nats, found.largest) == (nats, 0.5)
+    assert (found.nats, found.late, found.largest) == (0, nats, 0.5)
 
 
 def test_a_controls_open_positions_are_numbered_as_in_its_reference():
@@ -72,13 +75,13 @@ FORBIDDEN = (C, -0.25)  # the likeliest token, which a grammar may forbid
 @pytest.mark.parametrize(
     ("reference", "hit", "swing"),
     [
-        (TAKES_A, TAKES_B, 0.375),
-        ([(A, -0.5), (C, -1.0), (D, -2.5)], TAKES_B, 2.125),
+        (TAKES_A, TAKES_B, 0.25),
+        ([(A, -0.5), (C, -1.0), (D, -2.5)], TAKES_B, 2.0),
         ([(A, -0.5), (B, -0.5)], [(B, -0.5), (A, -0.5)], 0),
         ([(A, -0.5), (B, -0.25)], TAKES_B, None),
         ([(A, -0.5), (B, -0.25)], [(B, -0.5), (A, -0.25)], None),
         ([(A, -0.5), (B, -0.25), FORBIDDEN], [*TAKES_B, FORBIDDEN], None),
-        ([*TAKES_A, FORBIDDEN], [*TAKES_B, FORBIDDEN], 0.375),
+        ([*TAKES_A, FORBIDDEN], [*TAKES_B, FORBIDDEN], 0.25),
         ([*TAKES_A, FORBIDDEN], TAKES_B, None),
         (TAKES_A[:1], TAKES_B, None),
     ],
@@ -87,7 +90,7 @@ def test_two_tokens_are_rivals_only_if_each_side_took_the_one_that_it_prefers(be
     found = distance([SURE] * before + [reference], [SURE] * before + [hit])
     assert found.logprobs_explain == (swing is not None)
     if swing is not None and before == 16:
-        assert found.largest == pytest.approx(swing / math.sqrt(2))
+        assert found.largest == pytest.approx(swing)
 
 
 @pytest.mark.parametrize("ended", [0, 1])
@@ -114,7 +117,7 @@ def test_a_late_rival_may_have_the_id_zero():
     for cached, last in ((0, [(A, -0.125), (B, -3.0)]), (119, TAKES_B)):
         experiment.send(experiment.prompt(50), [SURE] * 16 + [last], cached=cached)
         replace_in_last_reply(experiment, '"id": 2,', '"id": 0,')
-    assert experiment.audit().case.noise.distances.pairs[0].largest == pytest.approx(3 / math.sqrt(2))
+    assert experiment.audit().case.noise.distances.pairs[0].largest == pytest.approx(2.5)
 
 
 def test_the_likeliest_way_to_end_is_the_rival():
@@ -122,7 +125,7 @@ def test_the_likeliest_way_to_end_is_the_rival():
     experiment.send(experiment.prompt(50), [SURE, [(A, -0.5), (END, -0.75), (D, -4.0)]])
     replace_in_last_reply(experiment, '" w4"', '"</s>"')
     experiment.hit(50, steps=[SURE], finish="stop")
-    assert experiment.audit().case.noise.distances.pairs[0].largest == pytest.approx(0.25 / math.sqrt(2))
+    assert experiment.audit().case.noise.distances.pairs[0].largest == pytest.approx(0.125)
 
 
 def controlled(reference, control, moved):
@@ -132,7 +135,7 @@ def controlled(reference, control, moved):
     return experiment.audit().case.noise.distances.controls
 
 
-@pytest.mark.parametrize(("moved", "positions"), [(8, 8), (9, 15)])
+@pytest.mark.parametrize(("moved", "positions"), [(8, 16), (9, 15)])
 def test_a_control_that_begins_late_is_measured_to_its_end(moved, positions):
     [found] = controlled([SURE] * 24, [SURE] * (23 - moved) + shifted([SURE], 0.5), moved)
     assert (found.positions, found.largest) == (positions, 0.5)

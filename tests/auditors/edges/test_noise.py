@@ -1,245 +1,152 @@
-import math
-
 import pytest
 
-from receipt.auditors.judge.noise import deviation, t_quantile
+from receipt.auditors.judge.ranks import ratio_of
 from tests.auditors.edges.ruled import NOISE, Ruled, shifted, workload
 from tests.auditors.test_noise import swapped, with_tie
 from tests.auditors.test_reported import as_reported
-from tests.drafts import scored, whole
+from tests.drafts import rules, scored, whole
 from tests.reported import reporting
-from tests.sides import Sides
 
 ABOUT = {"exactness", "baseline"}
-VARIED = [0.5, 1.5]
+BEYOND, DOUBT, LACKING = ["beyond-noise"], ["noise-in-doubt"], ["controls-lacking"]
 
 
-def in_mode(name):
-    experiment = Ruled()
-    experiment.draft.mark(name)
+def test_the_interval_is_the_rank_sum_tests():
+    # For 8 and 8 values, Wilcoxon's exact test at 2.5% leaves out 13 of the 64 ratios on each side.
+    values, others = [1.5**step for step in range(8)], [1.1**step for step in range(8)]
+    ratios = sorted(value / other for value in values for other in others)
+    assert ratio_of(values, others, 0.025) == ((ratios[31] + ratios[32]) / 2, ratios[13], ratios[-14])
+    assert ratio_of(values[:2], others, 0.005)[1:] == (0, float("inf"))
+
+
+def test_a_large_sample_is_represented_by_its_quantiles():
+    ratio = ratio_of([2 + step / 1000 for step in range(2001)], [1.0] * 900, 0.005)
+    assert (ratio.estimate, 2.9 < ratio.low < 3 < ratio.high < 3.1) == (pytest.approx(3, abs=0.01), True)
+
+
+@pytest.mark.parametrize(("batched", "nats"), [(3, NOISE), (4, 2 * NOISE)])
+def test_it_takes_four_batched_controls_to_outweigh_those_that_ran_alone(batched, nats):
+    experiment = Ruled().more()
+    experiment.together(experiment.hit, range(batched), 2, cached=0).together(experiment.hit, range(2), 1)
+    noise = experiment.audit().case.noise
+    assert noise.noise.scale(noise.distances.pairs[-1]).nats == pytest.approx(nats, rel=1e-4)
+
+
+def with_move(experiment, nats, positions, topic=0, rank=None, **options):
+    """One more hit, in which all listed tokens, or the one of that rank, are less likely at these positions."""
+    steps = list(experiment.replies[topic])
+    for at in positions:
+        steps[at] = [(token, value - nats * (rank in (None, row))) for row, (token, value) in enumerate(steps[at])]
+    experiment.hit(topic, steps=steps, **options)
     return experiment
 
 
-def measured(audit):
-    return audit.case.noise.noise.scale(audit.case.noise.distances.pairs[-1])
-
-
-class TestArithmetic:
-    def test_the_scale_is_the_mean_and_spread_of_the_controls(self):
-        scale = measured(Ruled().more(control=VARIED).audit())
-        assert (scale.nats, scale.spread) == pytest.approx((NOISE, 0.5 * math.sqrt(8 / 7)))
-
-    def test_the_interval_is_students_for_the_logarithm_of_the_ratio(self):
-        # Both spreads are at their least, 0.1, over 8 prompts each. Student's t is 3.499 for 7 degrees at 0.5%.
-        [pool] = Ruled().more(hit=1.2).audit().case.noise.pools
-        factor = math.exp(3.499 * math.sqrt(2 * 0.1**2 / 8))
-        assert (pool.ratio, pool.low, pool.high) == pytest.approx((1.2, 1.2 / factor, 1.2 * factor), rel=1e-3)
-
-    def test_the_deviation_is_the_samples(self):
-        assert (deviation([1, 2, 3]), deviation([5])) == (1, 0)
-
-    def test_the_quantile_has_at_least_three_degrees(self):
-        assert t_quantile(0.005, 1) == t_quantile(0.005, 3) > t_quantile(0.005, 4)
-
-    @pytest.mark.parametrize(("moving", "nats"), [(3, (3 * NOISE + 5 * 0.001) / 8), (4, NOISE)])
-    def test_controls_that_stood_still_count_until_four_have_moved(self, moving, nats):
-        assert measured(Ruled().more(control=[1] * moving + [0] * (8 - moving)).audit()).nats == pytest.approx(nats)
-
-    @pytest.mark.parametrize(("length", "controlled"), [(215, True), (240, False)])
-    def test_a_control_serves_prompts_up_to_nearly_twice_as_long(self, length, controlled):
-        assert bool(measured(Ruled().more().more(1, 1, None, None, length).audit())) == controlled
-
-    @pytest.mark.parametrize(("batched", "nats"), [(3, NOISE), (4, 2 * NOISE)])
-    def test_it_takes_four_batched_controls_to_outweigh_those_that_ran_alone(self, batched, nats):
-        experiment = Ruled().more()
-        experiment.together(experiment.hit, range(batched), 2, cached=0).together(experiment.hit, range(2), 1)
-        assert measured(experiment.audit()).nats == pytest.approx(nats)
-
-
-def one_more(experiment, times, **options):
-    experiment.hit(0, times, **options)
+def every_hit(nats, positions, reply_tokens=24):
+    experiment = Ruled(reply_tokens=reply_tokens).more(12, hit=None)
+    for topic in range(12):
+        with_move(experiment, nats, positions, topic)
     return experiment
 
 
-def short_reply(experiment, times):
-    experiment.send(experiment.prompt(99), steps := experiment.steps(99, 0, count=1))
-    experiment.hit(99, steps=shifted(steps, times * experiment.noise))
+def exact_engine(hit, own_length=None, count=8):
+    """Its controls stand still. Those of `own_length` are as `receipt` sends them."""
+    experiment = Ruled().more(count, hit, control=0)
+    if own_length:
+        experiment.own_control(0, 0, own_length)
     return experiment
 
 
-def too_far(experiment):
-    return [finding.exchanges[-1] for finding in experiment.audit().findings if "at most" in finding.message]
-
-
-# With controls of 0.5 and 1.5 times the noise, the logarithms have a deviation of 0.587. Student's t for 7 degrees,
-# at 0.5% shared by 9 replies, is 5.3, so the limit is exp(5.3 * 0.587 * sqrt(1 + 1/8)) = 27 times the noise.
-@pytest.mark.parametrize(
-    ("experiment", "last", "within", "beyond"),
-    [
-        (lambda: Ruled().more(), one_more, 4.9, 5.1),
-        (lambda: Ruled(0.01).more(control=VARIED), one_more, 26, 29),
-        (lambda: Ruled(0.01).more(control=[0.85, 1.18]), short_reply, 6.4, 7),
-        (lambda: Ruled().more(control=VARIED), one_more, 9.9, 10.1),
-        (lambda: Ruled().more(3), one_more, 9.9, 10.1),
-        (lambda: Ruled().more(4), one_more, 4.9, 5.1),
-        (lambda: Ruled(0.3).more(3), one_more, 4.9, 5.1),
-    ],
-    ids=["steady", "varied", "one position", "one nat at most", "three controls", "four", "three large ones"],
-)
-def test_the_limit_for_one_reply(experiment, last, within, beyond):
-    assert [len(too_far(last(experiment(), times))) for times in (within, beyond)] == [0, 1]
-
-
-def with_workload(count, times, experiment=None):
-    return (experiment or Ruled()).more(24).more(count, times, **workload("w"))
-
-
-def sharing_part(times):
-    experiment = Ruled().more(24)
-    for topic in range(30, 36):
-        experiment.hit(topic, times)
-        experiment.reference(topic)
+def with_spike_in_a_control(experiment, nats):
+    steps = experiment.replies[1][1:]
+    experiment.send(experiment.prompt(1), [steps[0], *shifted(steps[1:2], nats)], [experiment.replies[1][0][0][0]])
     return experiment
 
 
-def crowded(times, batched):
-    experiment = Ruled().more(24).more(6, None)
-    if batched:
-        experiment.together(experiment.hit, range(6), 1.1, cached=0)
-    return experiment.together(experiment.hit, range(24, 30), times)
+def few():
+    return Ruled().more()
 
 
-def two_modes():
-    experiment = in_mode("a").more()
-    experiment.draft.mark("b")
-    return experiment.more(hit=2)
+def calm():
+    """Its controls cover 510 positions."""
+    return Ruled(reply_tokens=17).more(34, canary=[4, None, None, None])
 
 
-def partly_crowded():
-    experiment = Ruled().more(hit=3)
-    return experiment.together(experiment.hit, range(2), 3)
-
-
-def tie_only():
-    experiment = Ruled(0).more(2, 0, 0, None)
-    steps = experiment.steps(50, 0)
-    steps[2][1] = steps[2][1][0], steps[2][0][1] - 1e-5
-    experiment.send(experiment.prompt(50), steps)
-    experiment.hit(50, steps=swapped(steps, 2, 1e-5))
-    return experiment
-
-
-RUNS = {
-    "every hit far out": (lambda: Ruled().more(hit=3), "fail"),
-    "every hit far out, with no canaries": (lambda: in_mode("on").more(hit=3, canary=None), "fail"),
-    "the second of two modes": (two_modes, "fail"),
-    "one workload": (lambda: with_workload(6, 2.5), "fail"),
-    "one workload of a mode": (lambda: with_workload(6, 2.5, in_mode("on")), "fail"),
-    "all but one workload": (lambda: Ruled().more(24, **workload("w")).more(6, 2.5), "fail"),
-    "one length": (lambda: Ruled().more(24).more(6, 2.5, length=256), "fail"),
-    "hits on a part of their prompt": (lambda: sharing_part(2.5), "fail"),
-    "hits in a crowd": (lambda: crowded(2.5, batched=False), "fail"),
-    "hits in a crowd, with batched controls": (lambda: crowded(2.5, batched=True), "fail"),
-    "all hits, of which some in a crowd": (partly_crowded, "fail"),
-    "warm-ups": (lambda: Ruled().more().more(6, 2.5, **workload("_w")), "fail"),
-    "replies with little cached": (lambda: Ruled().more().more(6, 2.5, cached=3), "fail"),
-    "two prompts in a doubtful workload": (lambda: with_workload(2, 1.7), "pass"),
-    "two prompts in a workload that is surely over": (lambda: with_workload(2, 3), "fail"),
-    "three prompts in a doubtful workload": (lambda: with_workload(3, 1.7), "inconclusive"),
-    "a workload that is only just over": (lambda: with_workload(3, 1.501), "inconclusive"),
-    "hits that vary more than the controls": (lambda: Ruled().more(hit=[1.2, 2.2]), "inconclusive"),
-    "hits that vary so much that they may not have moved further": (lambda: Ruled().more(hit=[1, 2.4]), "pass"),
-    "hits far out beside three controls": (lambda: Ruled().more(3, hit=4), "inconclusive"),
-    "hits far out beside four controls": (lambda: Ruled().more(4, hit=4), "fail"),
-    "hits far out beside one wild control in four": (lambda: Ruled().more(hit=3, control=[1, 1, 1, 9]), "inconclusive"),
-    "wild controls and still hits": (lambda: Ruled().more(hit=0, control=9), "pass"),
-    "wild controls and one moved hit": (lambda: Ruled().more(hit=[0, 1], control=9), "inconclusive"),
-    "one reply far out": (lambda: one_more(Ruled().more(24), 6), "fail"),
-    "one reply far out, on an exact engine": (lambda: one_more(Ruled().more(hit=0, control=0), 1), "fail"),
-    "one reply far out, with no control like it": (lambda: Ruled().more().more(1, 11, None, None, 999), "fail"),
-    "a flipped tie that moved no further than rounding": (tie_only, "inconclusive"),
-}
-
-
-@pytest.mark.parametrize("name", RUNS)
-def test_a_run_with(reads, name):
-    build, verdict = RUNS[name]
-    reads(build().audit(), verdict)
-
-
-def test_a_short_hit_has_a_wider_interval(reads):
-    reads(short_reply(Ruled().more(), 1).audit(), "pass")
-
-
-def test_against_a_baseline_only_our_own_exchange_is_named(reads):
-    old, new = Ruled().more(), one_more(Ruled().more(), 0)
-    for experiment, times in ((old, 0), (new, 8)):
-        experiment.hit(50, times)
-    reads(new.draft.audit(baseline=old.draft.write()), "fail")
-
-
-def test_a_tie_that_the_test_cannot_clear_is_unsettled_against_a_baseline(reads):
-    sides = Sides("bundle")
-    old, new = Ruled().more(2), Ruled().more(2)
-    new.hit(50, steps=swapped(with_tie(Ruled(), 50, 2), 2), cached=0)
-    with_tie(old, 50, 2)
-    sides.old, sides.new = old.draft, new.draft
-    reads(sides.audit(), "inconclusive")
-
-
-def on_another_build(experiment):
-    experiment.draft.server(binary="e")
-    return experiment
-
-
-def certain_after(experiment, open_prompts):
-    """Eight prompts with replies of 8 tokens, of which only the first few leave the model a choice."""
-    experiment.more(open_prompts)
-    experiment.lead = 30
-    return experiment.more(8 - open_prompts)
-
-
-def canaries_in_a_noisier_length():
-    return Ruled().more(control=0.5, hit=0.5, canary=None).more(4, None, 2, 4, length=400).more(4, None, 0.5, 0.6)
-
-
-EVIDENCE = {
-    "three controls over the ceiling": (lambda: Ruled().more(3, control=3), "inconclusive"),
-    "four controls over the ceiling": (lambda: Ruled().more(4, control=3), "inconclusive"),
-    "seven prompts": (lambda: Ruled().more(7), "inconclusive"),
-    "just enough open positions": (lambda: Ruled(reply_tokens=4).more(), "pass"),
-    "too few open positions": (lambda: Ruled(reply_tokens=3).more(), "inconclusive"),
-    "too few open prompts": (lambda: certain_after(Ruled(reply_tokens=8), 7), "inconclusive"),
-    "three canaries": (lambda: Ruled().more(3).more(5, canary=None), "inconclusive"),
-    "four canaries": (lambda: Ruled().more(4).more(4, canary=None), "pass"),
-    "canaries of another build": (lambda: on_another_build(Ruled().more(canary=None)).more(hit=None), "inconclusive"),
-    "canaries with no control": (lambda: Ruled().more().more(4, 0, None, 4, length=999), "inconclusive"),
-    "canaries a little shorter": (lambda: Ruled().more(canary=None, length=215).more(4, None), "pass"),
-    "canaries much shorter": (lambda: Ruled().more(canary=2, length=240).more(9, None, canary=9), "pass"),
-    "canaries where the noise is larger": (canaries_in_a_noisier_length, "inconclusive"),
-    "canaries that nearly suffice": (lambda: Ruled().more(canary=1.7), "inconclusive"),
-    "canaries that more prompts would make sure": (lambda: Ruled().more(canary=1.6), "inconclusive"),
-    "canaries that vary": (lambda: Ruled().more(canary=[1.6, 4]), "pass"),
-    "a few strong canaries among weak ones": (lambda: Ruled().more(40, canary=[1.4, 1.4, 1.4, 5, 5]), "inconclusive"),
-    "weak canaries a little longer than a hit": (
-        lambda: Ruled().more(16, length=60).more(1, canary=None).more(1, None, canary=1, length=215),
-        "inconclusive",
+# The controls move by 0.1 nats, unless they stand still.
+EDGES = {
+    "hits just under the limit for a group": (lambda: Ruled().more(hit=1.45), []),
+    "and just over it": (lambda: Ruled().more(hit=1.55), BEYOND),
+    "over it, but within the controls' spread": (lambda: Ruled().more(hit=[1, 2.2], control=[0.5, 1.5]), []),
+    "a workload too small to be sure of": (lambda: Ruled().more(16).more(3, 2.5, **workload("w")), DOUBT),
+    "every first token a little off": (lambda: every_hit(0.25, [0]), BEYOND),
+    "the last tokens a little off": (lambda: every_hit(0.25, range(20, 24)), BEYOND),
+    "one reply just under three times the controls": (lambda: with_move(few(), 0.29, range(5)), []),
+    "and one just over": (lambda: with_move(few(), 0.31, range(5)), BEYOND),
+    "one position over, with few controls": (lambda: with_move(few(), 0.31, [3]), DOUBT),
+    "two of them, which rare ties could explain": (lambda: with_move(few(), 0.31, [2, 3]), DOUBT),
+    "one position under, with many controls": (lambda: with_move(calm(), 0.29, [3]), []),
+    "and one over": (lambda: with_move(calm(), 0.31, [3]), BEYOND),
+    "a large one, with half as many": (lambda: with_move(Ruled(reply_tokens=17).more(14), 1.1, [3]), BEYOND),
+    "and with fewer": (lambda: with_move(Ruled(reply_tokens=17).more(13), 1.1, [3]), DOUBT),
+    "one over, where a control has a spike": (lambda: with_move(with_spike_in_a_control(calm(), 0.4), 1.9, [3]), DOUBT),
+    "one like that spike": (lambda: with_move(with_spike_in_a_control(few(), 0.5), 1.4, [3]), []),
+    "one that a huge spike can't hide": (lambda: with_move(with_spike_in_a_control(few(), 2.5), 6.5, [3]), BEYOND),
+    "one gross position": (lambda: with_move(few(), 2.1, [3]), BEYOND),
+    "one gross position after the sixteenth": (lambda: with_move(Ruled(reply_tokens=24).more(), 2.1, [20]), BEYOND),
+    "hits under the floor, however few": (lambda: exact_engine(0.49, count=2), []),
+    "over it, where no control could move": (lambda: exact_engine(0.55), LACKING),
+    "far over it": (lambda: exact_engine(10), LACKING),
+    "grossly over it": (lambda: exact_engine(21), BEYOND),
+    "over it, beside a control of another length": (lambda: exact_engine(0.55, 119), LACKING),
+    "beside a control of their own length": (lambda: exact_engine(0.55, 120), BEYOND),
+    "beside too few controls": (lambda: exact_engine(0.55, 120, count=6), LACKING),
+    "one reply like a small real fault": (
+        lambda: with_move(exact_engine(0, 120), 0.23, range(5)),
+        BEYOND,
     ),
-    "no canary near one length": (lambda: Ruled().more(length=400).more(2, canary=None), "pass"),
+    "hits that move like the one control that did": (lambda: Ruled().more(control=[1] + [0] * 7), []),
 }
 
 
-@pytest.mark.parametrize("name", EVIDENCE)
-def test_evidence_of(reads, name):
-    build, verdict = EVIDENCE[name]
-    reads(build().audit(), verdict)
+@pytest.mark.parametrize("name", EDGES)
+def test_a_run_with(name):
+    build, expected = EDGES[name]
+    assert rules(build().audit()) == expected
 
 
-def test_what_a_run_would_have_caught():
-    # The canaries vary by 0.5 * sqrt(8 / 7) / 4 = 0.134, which is more than the hits' 0.1. 1.645 makes it 19 in 20.
-    [pool] = Ruled().more(canary=[3.5, 4.5]).audit().case.noise.pools
-    error = math.sqrt((0.1336**2 + 0.1**2) / 8)
-    assert pool.catches == pytest.approx(1.5 * math.exp((3.499 + 1.645) * error), rel=2e-3)
+def test_a_rival_counts_as_much_as_the_chosen_token():
+    experiment = few()
+    experiment.send(experiment.prompt(50), [[(1, -0.1), (2, -3.0), (3, -8.0)]])
+    experiment.hit(50, steps=[[(1, -0.1), (2, -3.0), (3, -3.0)]])
+    assert rules(experiment.audit()) == BEYOND
+
+
+@pytest.mark.parametrize(
+    ("rule", "build"),
+    [
+        ("beyond-noise", lambda: Ruled().more(hit=2)),
+        ("beyond-noise", lambda: with_move(few(), 3, [3])),
+        ("noise-in-doubt", lambda: with_move(few(), 0.8, [3])),
+        ("controls-lacking", lambda: exact_engine(1)),
+        ("controls-lacking", lambda: Ruled().more(control=[1, None])),
+        ("controls-wild", lambda: Ruled().more(control=7)),
+        ("too-few-hits", lambda: Ruled().more(2)),
+        ("canaries-lacking", lambda: Ruled().more(canary=None)),
+        ("canaries-lacking", lambda: Ruled().more(canary=1)),
+        ("controls-unusable", lambda: refused_controls(few())),
+        ("top-logprobs-missing", lambda: with_bare_hit(few(), 0.1)),
+    ],
+)
+def test_the_wording(words, rule, build):
+    words(build().audit(), rule)
+
+
+@pytest.mark.parametrize(("times", "expected"), [(2.9, []), (3.1, ["noisier-than-baseline"])])
+def test_a_candidate_may_not_be_far_noisier_than_its_baseline(words, times, expected):
+    old, new = Ruled().more(canary=12), Ruled().more(control=times, canary=12)
+    audit = new.draft.audit(baseline=old.draft.write())
+    assert [rule for rule in rules(audit) if "nois" in rule] == expected
+    if expected:
+        words(audit, expected[0])
 
 
 @pytest.mark.parametrize(("server", "verdict"), [({}, "pass"), ({"binary": "e"}, "inconclusive")])
@@ -331,11 +238,6 @@ def test_against_a_baseline_the_baselines_canaries_are_the_ones_to_catch(reads):
 def test_wild_controls_are_reported_where_the_baseline_has_none(reads):
     old, new = Ruled().more(2, 0, None, None), Ruled().more(2, 0, 9)
     reads(new.draft.audit(baseline=old.draft.write()), "pass")
-
-
-def test_a_reply_with_no_control_like_it_has_no_multiple():
-    case = Ruled().more(1).more(1, 1, None, None, 999).audit().case
-    assert [case.noise.noise.times_noise(pair) for pair in case.noise.distances.pairs] == [pytest.approx(1), None]
 
 
 def beside_baseline(base, new):
