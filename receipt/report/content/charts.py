@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from receipt.auditors import GROUP_LIMIT, ROUNDING_NATS, Case, Generation, Grade
+from receipt.auditors import FLOOR_NATS, GROUP_LIMIT, Case, Generation, Grade, shortened
 from receipt.report.content import noise
 from receipt.report.content.words import time_unit
 
@@ -38,17 +38,19 @@ class Chart(NamedTuple):
     lanes: Sequence[str] = ()  # Their horizontal axis is logarithmic.
     x_end: float = 0.0  # where a time axis ends
     limits: Sequence[float] = ()  # the places of red lines across the lanes
+    includes: Sequence[float] = ()  # values that the lanes' axis must reach, wherever the points lie
 
 
 def charts(case: Case) -> list[Chart]:
     """Those that have something to show. All the charts over time have the same axis."""
     found = [
+        _ratios(case),
         _trials(case),
         _noise(case),
         _of_requests(case, "Time of each request, in seconds", lambda g: g.wall_s),
         _of_requests(case, "Time to the first token, in seconds", _first_token_s),
         _memory(case),
-        _of_requests(case, "Share of each prompt that was cached, in %", _cached_percent),
+        _of_requests(case, "Cached share of each prompt, in %", _cached_percent),
     ]
     if any(generation.history.live > 1 for generation in case.run.generations):
         found.append(_of_requests(case, "Requests in flight", lambda g: g.history.live))
@@ -93,6 +95,22 @@ def _memory(case: Case) -> Chart:
                 lines[name, sample["server"]].append((sample["t_s"], sample[kind] / MIB))
     series = [Series(name, points, Shape.LINE) for (name, _), points in lines.items()]
     return _over_time(case, "The server's memory as sampled, in MiB", series)
+
+
+def _ratios(case: Case) -> Chart:
+    """After against before: each ratio that the trials support, with its interval."""
+    limit = case.against.workloads.limit(case.policy) if case.against else None
+    speeds = case.against.workloads.shared if case.against else [t.speed for t in case.timings if t.speed]
+    lanes: list[str] = []
+    values, ends = Series("", []), Series("", [], Shape.SPANS)
+    for speed in (speed for speed in speeds if speed.change):
+        for figure, ratio in speed.figures.items():
+            if len(lanes) < MOST_LANES and ratio.low and ratio.high:
+                values.points.append((ratio.value, len(lanes)))
+                ends.points.extend([(ratio.low, len(lanes)), (ratio.high, len(lanes))])
+                lanes.append(f"{shortened(speed.workload, 16)}, {shortened(speed.mode or '', 8)}: {figure}")
+    title = "Time over that of the other side, with its interval" + (". The red line is the limit." if limit else "")
+    return Chart(title, "times as long", [ends, values], lanes, limits=[limit] if limit else [], includes=[1.0])
 
 
 def _trials(case: Case) -> Chart:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from receipt.auditors import Audit, Case, Finding, Grade, counted, shortened
+from receipt.auditors import Audit, Case, Finding, Grade, Speeds, counted, shortened
 from receipt.report.content.words import joined, quoted, verb
 
 LONGEST_CAUSE = 300
@@ -35,11 +35,7 @@ def _why_it_passes(case: Case) -> str:
     counts = case.counts
     if case.against:
         held = "are as good as" if case.against.counts.fixed else "match"
-        limit = case.against.workloads.limit(case.policy)
-        results = {speed.result(limit) for speed in case.against.workloads.shared} if limit else None
-        proven = results == {"within"} and not case.against.workloads.only_theirs
-        timed = f", and it takes at most {limit:g} times as long" if proven else ""
-        return f"The candidate's replies {held} the baseline's{timed}."
+        return f"The candidate's replies {held} the baseline's{_what_is_shown_of_speed(case, case.against.workloads)}."
     if not counts.compared:
         return "The policy's claims hold. No reply was compared, because the policy doesn't require it."
     if counts.within_tolerance:
@@ -49,6 +45,15 @@ def _why_it_passes(case: Case) -> str:
     if not counts.cache_hits:
         return "The policy's claims hold, and the replies are exact. None of those was a cache hit."
     return "The cache did not change the output."
+
+
+def _what_is_shown_of_speed(case: Case, speeds: Speeds) -> str:
+    limit = speeds.limit(case.policy)
+    if not limit or speeds.only_theirs or {speed.result(limit) for speed in speeds.shared} != {"within"}:
+        return ""
+    if any(speed.change != "faster" for speed in speeds.shared):
+        return f", and it takes at most {limit:g} times as long"
+    return f", and it is {speeds.shared[0].words}" if len(speeds.shared) == 1 else ", and every workload is faster"
 
 
 def _how_much_differs(case: Case, worst: Finding) -> str:

@@ -67,13 +67,12 @@ def agreement(case: Case) -> Iterator[str]:
     """How the compared replies came out, and on what evidence."""
     against, counts = case.against, case.counts
     if against and against.counts.compared:
-        hits = counted(against.counts.cache_hits, "cache hit")
-        yield f"Against the baseline: {tally(against.counts._asdict())}. They include {hits}."
-        if gaps := [gap for gap in against.unmeasured_gaps.values() if gap.size > ROUNDING_NATS]:
+        yield f"Against the baseline: {tally(against.counts._asdict())}. {_hits(against.counts.cache_hits)}"
+        if gaps := [gap for gap in against.unmeasured_gaps.values() if gap.size > FLOOR_NATS]:
             replies = counted(len(gaps), "reply has", "replies have")
             yield f"{replies} the baseline's tokens, but {max(gaps, key=lambda gap: gap.size)}."
     if counts.compared:
-        said = f"{tally(counts._asdict(), _evidence(case))}. They include {counted(counts.cache_hits, 'cache hit')}."
+        said = f"{tally(counts._asdict(), _evidence(case))}. {_hits(counts.cache_hits)}"
         yield f"Against the cold references: {said}" if against else said
     elif not against or not against.counts.compared:
         yield "No reply was compared."
@@ -81,6 +80,10 @@ def agreement(case: Case) -> Iterator[str]:
         for gap, _ in case.compared.largest_gaps.values():
             yield f"Where exact replies are not bit-equal to their references, {gap}."
     yield from _negative_controls(case)
+
+
+def _hits(number: int) -> str:
+    return f"They include {counted(number, 'cache hit')}." if number else "None was a cache hit."
 
 
 def _evidence(case: Case) -> str:
@@ -115,9 +118,7 @@ def left_out(case: Case) -> Iterator[str]:
         yield "No reply was compared with a cold reference, so this doesn't show that the cache is exact."
     if case.unanswered_count:
         yield f"{counted(case.unanswered_count, 'request')} got no complete reply, and so could not be compared."
-    if against and against.counts.compared and against.counts.not_compared:
-        yield f"{counted(against.counts.not_compared, 'reply has', 'replies have')} no like reply in the baseline."
-    if counts.not_compared and not case.rests_on_baseline:
+    if counts.not_compared:
         yield _why_not_compared(case)
     if reported := sum(bool(generation.reported) for generation in case.run.judged):
         yield f"The suite reported {counted(reported, 'reply', 'replies')} itself, unseen by the recorder."
@@ -135,7 +136,8 @@ def reach(case: Case) -> Iterator[str]:
 def _why_not_compared(case: Case) -> str:
     total, hits = case.counts.not_compared, case.counts.uncompared_hits
     sampled = sum(not case.pairs.group_of[generation.id].comparable for generation in case.not_compared)
-    reasons = {"came from random sampling": sampled, "had no stable reference": total - sampled}
+    lacking = "had no like reply in the baseline" if case.rests_on_baseline else "had no stable reference"
+    reasons = {"came from random sampling": sampled, lacking: total - sampled}
     why = joined(f"{number:,} {reason}" for reason, number in reasons.items() if number)
     including = f", including {counted(hits, 'cache hit')}" if hits else ""
     return f"{counted(total, 'reply was', 'replies were')} not compared{including}: {why}."

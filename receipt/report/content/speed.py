@@ -102,7 +102,9 @@ def table(case: Case, with_rates: bool) -> Section:
         "Cached": [percent(t.cached_share) for t in timings],
     }
     if baseline := next((t.baseline for t in timings if t.baseline), None):
-        columns[f"Against {baseline}"] = list(map(_words, timings))
+        columns[f"In total, against {baseline}"] = [
+            t.speed.words_for(t.speed.total) if t.speed else "" for t in timings
+        ]
     if with_rates and (rates := prompt_rates(case)):
         columns["First token s"] = [seconds(t.ttft_s) for t in timings]
         columns["Prompt tokens/s"] = [_rate(rates.get((t.workload, t.mode))) for t in timings]

@@ -35,8 +35,8 @@ def last_lines(case: Case, name: str, most: int) -> list[str]:
     return [shortened(line, LONGEST_LINE) for line in lines if line.strip()][-most:]
 
 
-def quotes(case: Case, most: int = LAST_LINES) -> Iterator[Quote]:
-    for stream, name in STREAMS.items():
+def quotes(case: Case, most: int = LAST_LINES, with_errors: bool = True) -> Iterator[Quote]:
+    for stream, name in list(STREAMS.items())[: 2 if with_errors else 1]:
         if lines := last_lines(case, name, most):
             yield Quote(f"The end of its {stream}:", lines)
 

@@ -73,7 +73,7 @@ def _plot(chart: Chart, colours: dict[str, str]) -> Plot:
     legend = _legend(series, colours)
     points = [point for each in series for point in each.points]
     if chart.lanes:
-        across, up = _logarithmic([*chart.limits, *(x for x, _ in points)]), None
+        across, up = _logarithmic([*chart.limits, *chart.includes, *(x for x, _ in points)]), None
     else:
         across, up = Scale(0, _bounded(chart.x_end)), _vertical([y for _, y in points])
     paths = []

@@ -104,9 +104,8 @@ def _details(case: Case, explored: bool) -> Iterator[str]:
 
 
 def _suite(case: Case) -> Iterator[str]:
-    quotes = list(suite.quotes(case, SUITE_LINES))
-    if case.run.manifest.run.exit_status == 0:
-        quotes = quotes[:1]  # standard error is worth the room only if the suite failed, or printed nothing else
+    # Standard error is mostly progress, so it is worth the room only if the suite failed.
+    quotes = list(suite.quotes(case, SUITE_LINES, with_errors=case.run.manifest.run.exit_status != 0))
     if quotes:
         yield f"{suite.ending(case)} These are its own last lines, which the audit doesn't check:"
         yield from (shortened(f"> {line}", WIDEST - LABEL_WIDTH) for quote in quotes for line in quote.lines)
