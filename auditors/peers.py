@@ -8,29 +8,83 @@ baseline. So each bundle is audited a bounded number of times, however large the
 - No box is trusted, so none excuses another: whatever fails in a box's own audit still fails.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from statistics import median_high, median_low
 from typing import NamedTuple
 
 from receipt.auditors.checks import run_checks
 from receipt.auditors.checks.reasons import Rule
 from receipt.auditors.findings import WORST_FIRST, Finding, Verdict
 from receipt.auditors.result import Audit
-from receipt.auditors.wording import counted
+from receipt.auditors.run.devices import devices
+from receipt.auditors.run.run import Run
+from receipt.auditors.run.sensors import readings
+from receipt.auditors.wording import counted, shortened
 from receipt.schemas import EXCHANGES
 
 NO_MAJORITY = Rule("no-majority", "inconclusive", "With `--peers`, no majority of at least three recordings agrees.")
+ODD_SENSOR = Rule("odd-sensor", "fail", "With `--peers`, a card has a far worse link, power limit, clock or heat.")
 SAME_RECORDING = Rule("repeated-peer", "warning", "With `--peers`, a recording was given twice. It has one vote.")
 
 LEAST_PEERS = 3
 # How many boxes are tried as the typical one. They come in the order of their hashes, so even if nearly half of a large
 # fleet is broken, each in its own way, the chance that all of these are among them is under 1 in 1,000.
 MOST_TRIES = 10
-TOPICS = {"baseline": "replies", "speed": "speed", "hardware": "sensors"}  # what a failure of each check is about
+# What a failure of each check is about. The only one that is found here is about sensors.
+TOPICS = {"baseline": "replies", "speed": "speed", "drift": "speed", "hardware": "sensors", "peers": "sensors"}
+
+
+class Sensor(NamedTuple):
+    """How a card's highest reading is held against the median of the other cards of its model."""
+
+    words: str
+    least_share: float = 0.0
+    most_above: float = math.inf
+
+
+# The margins are wide, because they were not measured on real cards.
+SENSORS = {
+    "link_width": Sensor("a PCIe link of {:g} lanes", least_share=0.9),
+    "power_limit_w": Sensor("a power limit of {:g} W", least_share=0.9),
+    "clock_mhz": Sensor("a top clock of {:g} MHz", least_share=0.75),
+    "temperature_c": Sensor("a top temperature of {:g} °C", most_above=20),
+}
+
+
+def as_peer(audit: Audit) -> Audit:
+    """An audit whose baseline is a peer. Another machine may be slower than a baseline, but a peer may not."""
+    if not audit.case or not (against := audit.case.against):
+        return audit
+    case = replace(audit.case, against=replace(against, workloads=against.workloads._replace(same_machine=True)))
+    findings = [finding for finding in audit.findings if finding.check != "speed"]
+    return replace(audit, case=case, findings=_worst_first([*findings, *run_checks(case, ["speed"])]))
 
 
 def _worst_first(findings: list[Finding]) -> list[Finding]:
     return sorted(dict.fromkeys(findings), key=lambda finding: WORST_FIRST.index(finding.level))
+
+
+class Peak(NamedTuple):
+    """The highest reading of one sensor of a card that the engine used."""
+
+    model: str
+    sensor: str
+    card: str
+    value: float
+
+
+def _peaks(run: Run) -> list[Peak]:
+    """A link narrows and a clock drops whenever a card is idle, so only the highest reading says what it can do."""
+    models = {(card.node, card.id): card.name for card in devices(run) if card.used is not False}
+    highest: dict[tuple[str, str, str], float] = {}
+    for reading in readings(run, SENSORS) if models else ():
+        if reading.value is not None and (model := models.get((reading.node, reading.device))):
+            key = model, reading.name, f"{reading.device} of {reading.node}" if reading.node else reading.device
+            highest[key] = max(reading.value, highest.get(key, -math.inf))
+    return [Peak(*key, value) for key, value in highest.items()]
 
 
 class Vote(NamedTuple):
@@ -40,15 +94,7 @@ class Vote(NamedTuple):
     findings: Sequence[Finding] = ()
     compared: int = 0  # replies that met the baseline's
     ratio: float = 1.0  # its time over the baseline's
-
-    @staticmethod
-    def with_speed_gate(audit: Audit) -> Audit:
-        """An audit whose baseline is a peer. Another machine may be slower than a baseline, but a peer may not."""
-        if not audit.case or not (against := audit.case.against):
-            return audit
-        case = replace(audit.case, against=replace(against, workloads=against.workloads._replace(same_machine=True)))
-        findings = [finding for finding in audit.findings if finding.check != "speed"]
-        return replace(audit, case=case, findings=_worst_first([*findings, *run_checks(case, ["speed"])]))
+    peaks: Sequence[Peak] = ()
 
     @classmethod
     def of(cls, audit: Audit) -> "Vote":
@@ -56,6 +102,7 @@ class Vote(NamedTuple):
         if not audit.case:
             return cls(findings=audit.findings)
         vote, against = cls(str(audit.case.run.bundle.files[EXCHANGES]), audit.findings), audit.case.against
+        vote = vote._replace(peaks=_peaks(audit.case.run))
         if not against:
             return vote
         worst = against.workloads.worst()
@@ -120,6 +167,7 @@ def judge_peers(names: Sequence[str], alone: Sequence[Vote], hold: Hold) -> Flee
     slow = sum(vote.has("speed", "fail") for vote in votes.values())
     is_split_on_speed = 2 * slow >= len(voters)
     doubts = list(_doubts(len(voters), bool(majority), slow if is_split_on_speed else 0))
+    odd_sensors = _odd_sensors({box: alone[box].peaks for box in voters})
     # 4. Give every bundle the findings of its recording.
     standings = []
     for box, own in enumerate(alone):
@@ -131,6 +179,7 @@ def judge_peers(names: Sequence[str], alone: Sequence[Vote], hold: Hold) -> Flee
         for finding in votes[voter].findings if voter in votes else ():
             if not (is_split_on_speed and finding.check == "speed"):
                 findings.append(finding)
+        findings += odd_sensors[voter]
         if voter != box:
             findings.append(_found(SAME_RECORDING, f"It is the same recording as {names[voter]}, so it has no vote."))
         findings = _worst_first([*doubts, *findings])
@@ -158,6 +207,26 @@ def _majority(voters: list[int], hold: Hold) -> list[int]:
             return sorted(ratios, key=ratios.__getitem__)
         untried = [box for box in untried if box not in ratios]
     return []
+
+
+def _odd_sensors(peaks: dict[int, Sequence[Peak]]) -> dict[int, list[Finding]]:
+    """Of two middle values the worse one is taken as usual, so that an even split blames no card."""
+    alike = defaultdict(list)
+    for box, own in peaks.items():
+        for peak in own:
+            alike[peak.model, peak.sensor].append((box, peak))
+    found = defaultdict(list)
+    for (model, name), members in alike.items():
+        if len({box for box, _ in members}) < LEAST_PEERS:
+            continue
+        sensor, values = SENSORS[name], [peak.value for _, peak in members]
+        usual = median_low(values) if sensor.least_share else median_high(values)
+        for box, peak in members:
+            if not sensor.least_share * usual <= peak.value <= usual + sensor.most_above:
+                card = f"The card {shortened(peak.card, 80)} ({shortened(model, 80)})"
+                cause = f"{card} had {sensor.words.format(peak.value)}, where its peers had {usual:g}."
+                found[box].append(_found(ODD_SENSOR, cause, "Check its seating, its settings and its cooling."))
+    return found
 
 
 def _doubts(voters: int, has_majority: bool, slow: int) -> Iterator[Finding]:

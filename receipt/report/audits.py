@@ -10,7 +10,17 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from receipt.auditors import AllowedKey, Audit, Finding, Policy, Vote, audit_baseline, audit_bundle, judge_peers
+from receipt.auditors import (
+    AllowedKey,
+    Audit,
+    Finding,
+    Policy,
+    Vote,
+    as_peer,
+    audit_baseline,
+    audit_bundle,
+    judge_peers,
+)
 from receipt.report.content.matrix import Matrix, Row, row_of
 from receipt.schemas.errors import ReceiptError
 
@@ -99,7 +109,7 @@ def _row(path: str, baseline: str | None, is_peer: bool) -> Row:
     if base and audit.case and audit.bundle == base.bundle:
         # Agreeing with itself proves nothing, so the baseline's row gives its own verdict.
         return row_of(path, replace(base, signer=audit.signer), is_baseline=True)
-    return row_of(path, Vote.with_speed_gate(audit) if is_peer else audit)
+    return row_of(path, as_peer(audit) if is_peer else audit)
 
 
 def _unreadable(error: ReceiptError | OSError) -> Audit:

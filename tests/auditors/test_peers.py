@@ -8,6 +8,7 @@ import pytest
 
 from receipt.auditors import Finding
 from receipt.auditors.peers import Vote, judge_peers
+from tests.drafts import Draft
 
 
 class Box(NamedTuple):
@@ -70,3 +71,29 @@ def test_the_number_of_audits_is_linear(broken, passing):
     names = [hashlib.sha256(str(number).encode()).hexdigest() for number in range(500)]
     verdicts, audits = judged([Box(name, name if number < broken else "a") for number, name in enumerate(names)])
     assert (verdicts.count("pass"), audits <= (11 if broken else 2) * 500) == (passing, True)
+
+
+@pytest.mark.parametrize(
+    ("sensor", "highest", "odd"),
+    [
+        ("link_width", [16, 16, 8], [2]),
+        ("link_width", [16, 16, 8, 8], []),
+        ("link_width", [16, 8, None], []),
+        ("power_limit_w", [700, 500, 700], [1]),
+        ("clock_mhz", [1200, 1980, 1900], [0]),
+        ("clock_mhz", [1750, 1980, 1900], []),
+        ("temperature_c", [60, 65, 90], [2]),
+        ("temperature_c", [30, 65, 75], []),
+    ],
+)
+def test_a_card_whose_highest_reading_is_far_worse_than_its_peers_is_odd(sensor, highest, odd):
+    votes = []
+    for number, value in enumerate(highest):
+        draft = Draft().pair(wall=1 + number)
+        draft.predicate["environment"] = {"accelerators": [{"vendor": "NVIDIA", "name": "H100"}]}
+        for reading in (value and 1, value):  # first while it is idle
+            draft.event("sensors", devices={"gpu0": {sensor: reading}})
+        votes.append(Vote.of(draft.audit()))
+    fleet = judge_peers("abcd", votes, lambda boxes, _: [votes[box]._replace(compared=1) for box in boxes])
+    found = [(standing.verdict, standing.odd_in) for standing in fleet.standings]
+    assert found == [("fail", ["sensors"]) if box in odd else ("pass", []) for box in range(len(highest))]

@@ -8,6 +8,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import receipt
+from receipt.auditors import Finding
+from receipt.auditors.checks.known_answers import NOT_SHOWN
 from receipt.report.content import speed
 from receipt.report.content.first_screen import Topic, first_screen
 from receipt.report.content.headline import headline
@@ -256,3 +258,34 @@ def test_the_headline_names_the_one_mode_that_diverged():
     draft = Draft().pair()
     draft.mark("4k").ask(whole("Wrong.", 999))
     assert headline(draft.audit()).text.startswith("The output changed in mode '4k': 1 of 2")
+
+
+@pytest.mark.parametrize(
+    ("variables", "log", "said"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": "1"}, "", "1 x NVIDIA H100 (80.0 GiB), driver 550.54; EPYC; 1 accelerator was not"),
+        ({}, "offloaded 0/33 layers to GPU\n", "EPYC; 2 accelerators were not used, as the engine offloaded no layer"),
+    ],
+)
+def test_the_hardware_is_what_the_engine_used(variables, log, said):
+    draft = Draft().pair()
+    draft.predicate["environment"] = {"cpu": "EPYC", "accelerators": [H100, H100]}
+    draft.servers[0]["variables"] = variables
+    draft.log(log)
+    assert entries(draft)[Topic.HARDWARE].startswith(said)
+
+
+@pytest.mark.parametrize("form", ["terminal", "markdown", "html"])
+def test_a_pass_says_first_that_nothing_showed_a_working_model(form):
+    draft = Draft().pair()
+    audit = draft.audit()
+    others = [Finding("pins", f"rule-{number}", "warning", "Another warning. " * 30) for number in range(9)]
+    audit.findings += [*others, Finding("known_answers", NOT_SHOWN.id, "warning", "Nothing showed a working model.")]
+    assert "the output. Nothing showed a working model." in before_the_fold(audit, form)
+
+
+def test_a_command_in_advice_is_set_as_code_and_a_backtick_in_a_reply_stays_as_it_is():
+    draft = Draft().pair(candidate=whole("The `mill` fell.", 999))
+    report = build_report(draft.audit(), "")
+    for text in (page.render(report), MarkdownIt().render(markdown.render(report))):
+        assert ("<code>receipt show" in text, "`receipt" in text, "`mill`" in text) == (True, False, True)

@@ -1,7 +1,7 @@
 import math
 from statistics import fmean
 
-from receipt.report.content.charts import charts
+from receipt.report.content.charts import comparisons
 from receipt.report.content.sections import build_report
 from receipt.report.render import markdown, page
 from tests.drafts import Draft
@@ -26,7 +26,7 @@ def test_a_failure_names_the_logprobs_and_promises_no_reach():
 def test_controls_hits_and_canaries_share_one_axis():
     experiment = Experiment().run()  # Its bundle lasts as long as it does.
     audit = experiment.audit()
-    [chart] = (chart for chart in charts(audit.case) if "Canaries" in chart.lanes)
+    [chart] = (chart for chart in comparisons(audit.case) if "Canaries" in chart.lanes)
     points, [limit] = chart.series[0].points, chart.limits
     controls, hits, canaries = (fmean(nats for nats, at in points if at == lane) for lane in range(3))
     assert max(controls, hits) < limit < canaries

@@ -46,9 +46,7 @@ def _blocks(case: Case) -> Section:
 
 def _environment(case: Case) -> Section:
     manifest = case.run.manifest
-    lines = [f"{name}: {value}" for name, value in machine_facts(manifest.environment).items()]
-    for node, machine in manifest.nodes.items():
-        lines += [f"{node} {name}: {value}" for name, value in machine_facts(machine).items()]
+    lines = [f"{name}: {value}" for name, value in machine_facts(case.run).items()]
     servers_by_command = defaultdict(list)
     for server in case.run.servers.values():
         variables = [f"{name}={value}" for name, value in (server.process.variables or {}).items()]

@@ -1,17 +1,15 @@
 """What the page's charts show, as series of points in their own units. `render/plot.py` draws them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from receipt.auditors import FLOOR_NATS, GROUP_LIMIT, Case, Generation, Grade, shortened
+from receipt.auditors import FLOOR_NATS, GROUP_LIMIT, Case, shortened
 from receipt.report.content import noise
-from receipt.report.content.words import time_unit
 
 Point = tuple[float, float]
 MOST_LANES = 24
-MIB = 1 << 20
 
 
 class Shape(Enum):
@@ -41,60 +39,9 @@ class Chart(NamedTuple):
     includes: Sequence[float] = ()  # values that the lanes' axis must reach, wherever the points lie
 
 
-def charts(case: Case) -> list[Chart]:
-    """Those that have something to show. All the charts over time have the same axis."""
-    found = [
-        _ratios(case),
-        _trials(case),
-        _noise(case),
-        _of_requests(case, "Time of each request, in seconds", lambda g: g.wall_s),
-        _of_requests(case, "Time to the first token, in seconds", _first_token_s),
-        _memory(case),
-        _of_requests(case, "Cached share of each prompt, in %", _cached_percent),
-    ]
-    if any(generation.history.live > 1 for generation in case.run.generations):
-        found.append(_of_requests(case, "Requests in flight", lambda g: g.history.live))
-    return [chart for chart in found if any(series.points for series in chart.series)]
-
-
-def _over_time(case: Case, title: str, series: Iterable[Series]) -> Chart:
-    duration_s = max([case.run.manifest.run.duration_s, *(g.end_s for g in case.run.generations)])
-    unit, unit_s = time_unit(duration_s)
-    scaled = [each._replace(points=[(time_s / unit_s, value) for time_s, value in each.points]) for each in series]
-    return Chart(title, f"{unit}s since the run began", scaled, x_end=duration_s / unit_s)
-
-
-def _first_token_s(generation: Generation) -> float | None:
-    return generation.answer.ttft_s if generation.shows_prefill else None
-
-
-def _cached_percent(generation: Generation) -> float | None:
-    return None if generation.cached.share is None else 100 * min(generation.cached.share, 1)
-
-
-def _of_requests(case: Case, title: str, measure: Callable[[Generation], float | None]) -> Chart:
-    by_mode, faulty = defaultdict(list), []
-    for generation in case.run.generations:
-        if (value := measure(generation)) is None:
-            continue
-        if case.compared.grade_of(generation) is Grade.DIVERGED or not (generation.complete or generation.cancelled):
-            faulty.append((generation.start_s, value))
-        else:
-            by_mode[generation.labels.mode or "requests"].append((generation.start_s, value))
-    series = [Series(mode, points) for mode, points in by_mode.items()]
-    return _over_time(case, title, [*series, Series("diverged or failed", faulty, alarming=True)])
-
-
-def _memory(case: Case) -> Chart:
-    lines = defaultdict(list)
-    for sample in case.run.events["sample"]:
-        block = case.run.block_at(sample["t_s"], sample["server"])
-        mode = block.mode if block else None
-        for kind, name in (("rss_bytes", mode or "resident"), ("accelerator_bytes", "accelerators")):
-            if sample.get(kind):
-                lines[name, sample["server"]].append((sample["t_s"], sample[kind] / MIB))
-    series = [Series(name, points, Shape.LINE) for (name, _), points in lines.items()]
-    return _over_time(case, "The server's memory as sampled, in MiB", series)
+def comparisons(case: Case) -> list[Chart]:
+    """The charts that set one side beside another. `timeline.py` has those over time."""
+    return [_ratios(case), _trials(case), _noise(case)]
 
 
 def _ratios(case: Case) -> Chart:

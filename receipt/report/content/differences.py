@@ -97,8 +97,8 @@ def of_sides(case: Case) -> list[str]:
         theirs = case.against.baseline.case.run
         sides = {"this run": _judged_servers(run), "the baseline": _judged_servers(theirs)}
         said += between(sides) if all(sides.values()) else []
-        if hardware(theirs.manifest.environment) != hardware(run.manifest.environment):
-            said.append(f"The baseline ran on other hardware: {hardware(theirs.manifest.environment)}.")
+        if (machines := hardware(theirs)) != hardware(run):
+            said.append(f"The baseline ran on other hardware: {' '.join(machines)}")
     said += _within(case)
     if case.outside and run.serving and case.outside.serving:
         said += between({"this run": run.serving, "the replay": case.outside.serving})
@@ -150,9 +150,8 @@ def _around_the_servers(run: Run) -> Setup:
     for pin in manifest.pins:
         if not pin.server:
             setup.add_pin(pin)
-    for node, machine in {"": manifest.environment, **manifest.nodes}.items():
-        for name, fact in machine_facts(machine).items():
-            setup.add(Setting("machine", f"{node} {name}".strip()), Value(fact, fact))
+    for name, fact in machine_facts(run).items():
+        setup.add(Setting("machine", name), Value(fact, fact))
     # A suite's command may hold a server's whole command in one word, so its words are split again.
     for command in " ".join(manifest.run.command).split(" -- "):
         flags = read_flags(command.split())

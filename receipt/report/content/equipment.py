@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
-from receipt.auditors import Case, Pin, Record, Server, counted, shortened
+from receipt.auditors import Case, Device, Pin, Record, Run, Server, counted, devices, shortened
 from receipt.report.content.words import UNKNOWN, joined, size
 
 HUB_FOLDER = re.compile(r"/models--([^/]+)/")
@@ -82,22 +83,26 @@ def engines(case: Case) -> list[str]:
     return list(dict.fromkeys(found)) or ["none was seen"]
 
 
-def cards(environment: Record) -> list[str]:
-    """The accelerators of one machine, with equal ones counted together."""
+def used_cards(run: Run) -> list[Device]:
+    """The accelerators of every machine, but for those that are shown to have sat idle."""
+    return [card for card in devices(run) if card.used is not False]
+
+
+def card_names(cards: Iterable[Device]) -> str:
+    """Equal cards are counted together."""
     found: Counter[str] = Counter()
-    for card in environment.get("accelerators", ()):
-        name = f"{card['vendor']} {card['name'].removeprefix(card['vendor']).strip()}"
-        found[f"{name} ({size(card['memory_bytes'])})" if card.get("memory_bytes") else name] += 1
-    return [f"{number} x {card}" for card, number in found.items()]
+    for card in cards:
+        name = f"{card.vendor} {card.name.removeprefix(card.vendor).strip()}"
+        found[f"{name} ({size(card.memory_bytes)})" if card.memory_bytes else name] += 1
+    return joined(f"{number} x {name}" for name, number in found.items())
 
 
-def drivers(environment: Record) -> list[str]:
-    return list(dict.fromkeys(card.get("driver") or UNKNOWN for card in environment.get("accelerators", ())))
+def drivers(cards: Iterable[Device]) -> str:
+    return joined(dict.fromkeys(card.driver or UNKNOWN for card in cards))
 
 
-def accelerators(environment: Record) -> str:
-    found = cards(environment)
-    return f"{joined(found)}, driver {joined(drivers(environment))}" if found else "none found"
+def _accelerators(cards: list[Device]) -> str:
+    return f"{card_names(cards)}, driver {drivers(cards)}" if cards else "none found"
 
 
 def processor(environment: Record) -> str:
@@ -105,31 +110,40 @@ def processor(environment: Record) -> str:
     return f"{name} with {counted(environment['cores'], 'core')}" if environment.get("cores") else name
 
 
-def hardware(environment: Record) -> str:
-    """One machine in one line."""
-    host = processor(environment)
-    if environment.get("memory_bytes"):
-        host += f" and {size(environment['memory_bytes'])} of memory"
-    if cards(environment):
-        return f"{accelerators(environment)}; {host}"
-    return f"{host}; no accelerator was found"
+def _machines(run: Run) -> Iterator[tuple[str | None, Record, list[Device]]]:
+    cards = devices(run)
+    for node, environment in [(None, run.manifest.environment), *run.manifest.nodes.items()]:
+        yield node, environment, [card for card in cards if card.node == node]
 
 
-def machines(case: Case) -> list[str]:
-    """A sentence for each machine of the run."""
-    manifest = case.run.manifest
-    said = [f"{hardware(manifest.environment)}."]
-    if case.run.serving and not any(server.command for server in case.run.serving):
-        said = [f"Unknown, because the engine's process wasn't found. The recorder ran on {said[0]}"]
-    return [*said, *(f"On {name}: {hardware(node)}." for name, node in manifest.nodes.items())]
+def hardware(run: Run) -> list[str]:
+    """What the engine ran on, in a sentence for each machine. A card that it didn't use is counted and not named."""
+    said = []
+    for node, environment, cards in _machines(run):
+        parts = [processor(environment)]
+        if environment.get("memory_bytes"):
+            parts[0] += f" and {size(environment['memory_bytes'])} of memory"
+        if used := [card for card in cards if card.used is not False]:
+            parts.insert(0, _accelerators(used))
+        if idle := [card for card in cards if card.used is False]:
+            parts.append(f"{counted(len(idle), 'accelerator was', 'accelerators were')} not used, as {idle[0].why}")
+        machine = "; ".join(parts if cards else [*parts, "no accelerator was found"])
+        said.append(f"On {node}: {machine}." if node else f"{machine}.")
+    if run.serving and not any(server.command for server in run.serving):
+        said[0] = f"Unknown, because the engine's process wasn't found. The recorder ran on {said[0]}"
+    return said
 
 
-def machine_facts(environment: Record) -> dict[str, str]:
-    """Everything that is known of one machine, by name."""
-    return {
-        "System": ", ".join(str(environment.get(key) or UNKNOWN) for key in ("os", "kernel", "machine")),
-        "CPU": processor(environment),
-        "Memory": size(environment.get("memory_bytes")),
-        "Accelerators": accelerators(environment),
-        **environment.get("variables", {}),
-    }
+def machine_facts(run: Run) -> dict[str, str]:
+    """Everything that is known of each machine, by name. That includes the cards that sat idle."""
+    found: dict[str, str] = {}
+    for node, environment, cards in _machines(run):
+        facts = {
+            "System": ", ".join(str(environment.get(key) or UNKNOWN) for key in ("os", "kernel", "machine")),
+            "CPU": processor(environment),
+            "Memory": size(environment.get("memory_bytes")),
+            "Accelerators": _accelerators(cards),
+            **environment.get("variables", {}),
+        }
+        found |= {f"{node} {name}" if node else name: fact for name, fact in facts.items()}
+    return found

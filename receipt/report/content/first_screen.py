@@ -12,6 +12,7 @@ from receipt.report.content.words import joined
 
 MOST_WORDS = 350
 FRAME_WORDS = 8  # for what a renderer puts around the text, such as the verdict and the heading's marks
+SLOWED = "slowed-down"  # This rule's finding opens the line on speed, where no other finding can crowd it out.
 MORE = "(More below.)"
 MOST_SENTENCES = 6  # under one label
 SENTENCE_WORDS, HEADLINE_WORDS, TITLE_WORDS = 45, 75, 12
@@ -68,18 +69,19 @@ def _said(audit: Audit, head: Headline, with_conditions: bool) -> dict[Topic, It
     if not case:  # Nothing that a rejected bundle says can be believed.
         return {Topic.NEXT: advice, Topic.SIGNER: [trust.signer(audit)]}
     others = [finding for finding in first_of_each_rule(audit.findings) if finding not in head.quoted]
+    slowed = [finding for finding in others if finding.rule == SLOWED]
     return {
-        Topic.FOUND: [finding.cause for finding in others if finding.level != "warning"],
+        Topic.FOUND: [finding.cause for finding in others if finding.level != "warning" and finding not in slowed],
         Topic.NEXT: advice,
         Topic.COMPARED: replies.compared(case),
         Topic.CHANGED: differences.of_sides(case),
         Topic.REPLIES: replies.agreement(case),
         Topic.SENSITIVITY: noise.qualifications(audit, case),
-        Topic.SPEED: speed.summary(case),
+        Topic.SPEED: [*(finding.cause for finding in slowed), *speed.summary(case)],
         Topic.COMMIT: [trust.commit(case)],
         Topic.ENGINE: [joined(equipment.engines(case))],
         Topic.MODEL: [joined(equipment.models(case))],
-        Topic.HARDWARE: equipment.machines(case),
+        Topic.HARDWARE: equipment.hardware(case.run),
         Topic.DATE: [trust.date(case)],
         Topic.SIGNER: [trust.signer(audit)],
         Topic.NOT_COVERED: _not_covered(audit, case, with_conditions),
@@ -124,8 +126,13 @@ def _fitted(whole: dict[Topic, list[str]], room: int) -> dict[Topic, list[str]]:
         more = [MORE] if shown[topic] != whole[topic] else []
         return _words(["-", topic, *shown[topic], *more])  # The dash stands for a list's bullet.
 
+    def readiness(topic: Topic) -> tuple[bool, bool, int]:
+        """How sensitive the run was is the last thing to leave out, because it limits what a pass means."""
+        has_more = len(shown[topic]) > 1
+        return has_more, has_more and topic is not Topic.SENSITIVITY, length(topic)
+
     while sum(map(length, shown)) > room:
-        longest = max(shown, key=lambda topic: (len(shown[topic]) > 1, length(topic)))
+        longest = max(shown, key=readiness)
         if len(shown[longest]) > 1:
             shown[longest].pop()
         else:

@@ -7,6 +7,7 @@ from receipt.auditors import Audit, Case, Finding, Grade, Speeds, counted, short
 from receipt.report.content.words import joined, quoted, verb
 
 LONGEST_CAUSE = 300
+NO_WORKING_MODEL = "model-not-shown"  # a warning that takes so much from a pass that it belongs in the headline
 INHERITABLE = ("expectations", "tools", "formats")  # the checks that only warn of what the baseline did too
 
 
@@ -20,7 +21,9 @@ def headline(audit: Audit) -> Headline:
     """The decision, then whatever a reader must know before relying on it."""
     case = audit.case
     if case and audit.verdict == "pass":
-        return Headline(" ".join([_why_it_passes(case), *_caveats(audit, case)]), None, [])
+        doubts = [finding for finding in audit.findings if finding.rule == NO_WORKING_MODEL][:1]
+        sentences = [_why_it_passes(case), *(finding.cause for finding in doubts), *_caveats(audit, case)]
+        return Headline(" ".join(sentences), None, doubts)
     if not audit.findings:
         return Headline("There is no evidence.", None, [])
     worst = audit.findings[0]
@@ -80,6 +83,7 @@ def _in_which_modes(case: Case) -> str:
 def excuses(audit: Audit, case: Case) -> list[str]:
     """What a run was allowed that a plain pass isn't."""
     allowed = {"inherited faults": _inherited(audit, case), "a loosened policy": audit.loosened}
+    allowed["no sign of a working model"] = any(finding.rule == NO_WORKING_MODEL for finding in audit.findings)
     return [name for name, was_used in allowed.items() if was_used]
 
 

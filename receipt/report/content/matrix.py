@@ -70,9 +70,7 @@ def row_of(path: str, audit: Audit, is_baseline: bool = False) -> Row:
     case = audit.case
     if not case:
         return row
-    machines = [case.run.manifest.environment, *case.run.manifest.nodes.values()]
-    cards = [card for machine in machines for card in equipment.cards(machine)]
-    drivers = dict.fromkeys(driver for machine in machines for driver in equipment.drivers(machine))
+    cards = equipment.used_cards(case.run)
     counts = (case.against.counts if case.against else case.counts)._asdict()
     return replace(
         row,
@@ -80,8 +78,8 @@ def row_of(path: str, audit: Audit, is_baseline: bool = False) -> Row:
         agreement=replies.tally(counts) if counts["compared"] else "nothing was compared",
         against_baseline=_against_baseline(case),
         median_s={t.workload: t.median_s for t in case.timings if speed.is_candidate(case, t.mode)},
-        hardware=joined(cards) or equipment.processor(machines[0]),
-        driver=joined(drivers) or None,
+        hardware=equipment.card_names(cards) or equipment.processor(case.run.manifest.environment),
+        driver=equipment.drivers(cards) or None,
         engine=_builds(case),
         model=joined(equipment.models(case)),
         setup=Setup.of(_candidates_servers(case)),

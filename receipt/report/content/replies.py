@@ -135,9 +135,11 @@ def reach(case: Case) -> Iterator[str]:
 
 def _why_not_compared(case: Case) -> str:
     total, hits = case.counts.not_compared, case.counts.uncompared_hits
-    sampled = sum(not case.pairs.group_of[generation.id].comparable for generation in case.not_compared)
+    others = [generation for generation in case.not_compared if generation not in case.pairs.only_timed]
+    sampled = sum(not case.pairs.group_of[generation.id].comparable for generation in others)
     lacking = "had no like reply in the baseline" if case.rests_on_baseline else "had no stable reference"
-    reasons = {"came from random sampling": sampled, lacking: total - sampled}
+    reasons = {"came from random sampling": sampled, lacking: len(others) - sampled}
+    reasons["were only timed, and greedy resends were compared in their place"] = total - len(others)
     why = joined(f"{number:,} {reason}" for reason, number in reasons.items() if number)
     including = f", including {counted(hits, 'cache hit')}" if hits else ""
     return f"{counted(total, 'reply was', 'replies were')} not compared{including}: {why}."

@@ -33,6 +33,7 @@ def build_report(audit: Audit, verify: str, challenged: Sequence["Outcome"] = ()
             noise.section(case),
             _against_baseline(case),
             speed.table(case, with_rates=True),
+            speed.load(case),
             exploration.first_token(case),
             _claims(case),
             exploration.conditions(case),

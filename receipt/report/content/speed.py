@@ -4,12 +4,14 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from receipt.auditors import Case, FirstToken, Timing, counted, first_token_times, sentence
+from receipt.auditors import TABLES, Case, FirstToken, Timing, counted, first_token_times, sentence
 from receipt.report.content.baseline import speed as baseline_speed
 from receipt.report.content.baseline import tally
 from receipt.report.content.section import Section
 from receipt.report.content.words import UNKNOWN, percent, quoted, seconds
 
+LOAD_RATES = {"requests_per_s": "Requests/s", "output_tokens_per_s": "Output tokens/s"}
+LOAD_TIMES = {"ttft": "First token s", "tpot": "Per output token s", "wall": "Whole request s"}
 SHOWN = ("faster", "slower")  # the values of Timing.change that the trials support
 
 
@@ -112,3 +114,20 @@ def table(case: Case, with_rates: bool) -> Section:
         lines.append("Prompt tokens/s is the whole prompt, cached tokens included, over the time to the first token.")
     rows: list[Sequence[object]] = list(zip(*columns.values(), strict=True))
     return Section("Timings", lines if rows else [], list(columns), rows)
+
+
+def load(case: Case) -> Section:
+    """The table `load`, with the three percentiles of each time in one cell."""
+    rows: list[Sequence[object]] = []
+    for row in TABLES["load"].rows(case):
+        rates = [UNKNOWN if row[name] is None else f"{row[name]:,.1f}" for name in LOAD_RATES]
+        times = []
+        for figure in LOAD_TIMES:
+            values = [row[f"{figure}_p{rank}_s"] for rank in (50, 95, 99)]
+            times.append(" / ".join("-" if value is None else seconds(value) for value in values))
+        rows.append(
+            (row["workload"], row["mode"] or "", row["requests"], row["errors"], row["most_live"], *rates, *times)
+        )
+    columns = ("Workload", "Mode", "Requests", "Errors", "Most at once", *LOAD_RATES.values(), *LOAD_TIMES.values())
+    lines = ["Each time is given at p50 / p95 / p99. A dash means that too few requests support the figure."]
+    return Section("Load", lines if rows else [], columns, rows)

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from receipt.auditors import LOCATED, Case, Divergence, Generation, Grade, locate, sentence
-from receipt.report.content.charts import charts
+from receipt.report.content import charts, timeline
 from receipt.report.content.section import Advice, Entry
 from receipt.report.content.sections import Report
 from receipt.report.render import plot
@@ -91,7 +91,7 @@ def render(report: Report) -> str:
         Frame(report.audit.verdict, report.screen.title or "Receipt", report.screen.headline, report.screen.entries),
         leading=report.leading,
         others=report.others,
-        plots=plot.plots(charts(case)) if case else [],
+        plots=plot.plots([*charts.comparisons(case), *timeline.charts(case)]) if case else [],
         columns=plot.COLUMNS,
         divergences=list(_side_by_side(case)) if case else [],
         verify=report.verify,

@@ -63,8 +63,9 @@ class Plot(NamedTuple):
 
 
 def plots(charts: Sequence[Chart]) -> list[Plot]:
+    """Those of the charts that have something to show."""
     colours: dict[str, str] = {}
-    return [_plot(chart, colours) for chart in charts]
+    return [_plot(chart, colours) for chart in charts if any(series.points for series in chart.series)]
 
 
 def _plot(chart: Chart, colours: dict[str, str]) -> Plot:
