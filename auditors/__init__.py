@@ -31,19 +31,21 @@ from receipt.auditors.findings import EXIT_CODES, Finding
 from receipt.auditors.judge.comparison import Comparison, Comparisons, compare
 from receipt.auditors.judge.distances import OPEN_LOGPROB, Distance, largest_move
 from receipt.auditors.judge.divergence import LOCATED, Divergence, locate
-from receipt.auditors.judge.drift import Moment, slowdowns, yardstick_rounds
+from receipt.auditors.judge.drift import yardstick_rounds
 from receipt.auditors.judge.judgement import Pool
 from receipt.auditors.judge.noise_limits import FLOOR_NATS, GROUP_LIMIT, LEAST_CANARIES, LEAST_PROMPTS, ROUNDING_NATS
 from receipt.auditors.judge.question import Grade
 from receipt.auditors.judge.ratio import Ratio
 from receipt.auditors.judge.speed import Speed, Speeds, compare_runs, compare_speed
-from receipt.auditors.peers import LEAST_PEERS, Standing, Vote, judge_peers
+from receipt.auditors.peers import LEAST_PEERS, Standing, Vote, as_peer, judge_peers
 from receipt.auditors.result import Audit
 from receipt.auditors.run.cold_requests import Kind
 from receipt.auditors.run.counters import series
+from receipt.auditors.run.devices import Device, devices
 from receipt.auditors.run.generation import BUSY, YARDSTICK, Generation, Source, named
 from receipt.auditors.run.prefixes import closest_prefixes
 from receipt.auditors.run.run import Run
+from receipt.auditors.run.sensors import readings
 from receipt.auditors.run.servers import Server
 from receipt.auditors.run.setup import Setting, Setup, Value, read_flags
 from receipt.auditors.wording import counted, listed, sentence, shortened

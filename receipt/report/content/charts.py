@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from receipt.auditors import FLOOR_NATS, GROUP_LIMIT, Case, shortened
+from receipt.auditors import GROUP_LIMIT, ROUNDING_NATS, Case, shortened
 from receipt.report.content import noise
 
 Point = tuple[float, float]

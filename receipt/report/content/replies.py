@@ -68,7 +68,7 @@ def agreement(case: Case) -> Iterator[str]:
     against, counts = case.against, case.counts
     if against and against.counts.compared:
         yield f"Against the baseline: {tally(against.counts._asdict())}. {_hits(against.counts.cache_hits)}"
-        if gaps := [gap for gap in against.unmeasured_gaps.values() if gap.size > FLOOR_NATS]:
+        if gaps := [gap for gap in against.unmeasured_gaps.values() if gap.size > ROUNDING_NATS]:
             replies = counted(len(gaps), "reply has", "replies have")
             yield f"{replies} the baseline's tokens, but {max(gaps, key=lambda gap: gap.size)}."
     if counts.compared:
