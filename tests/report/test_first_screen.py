@@ -286,6 +286,8 @@ def test_a_pass_says_first_that_nothing_showed_a_working_model(form):
 
 def test_a_command_in_advice_is_set_as_code_and_a_backtick_in_a_reply_stays_as_it_is():
     draft = Draft().pair(candidate=whole("The `mill` fell.", 999))
-    report = build_report(draft.audit(), "")
+    audit = draft.audit()
+    audit.findings.append(Finding("run", "a-rule", "warning", "It is so.", "Run `receipt show`."))
+    report = build_report(audit, "")
     for text in (page.render(report), MarkdownIt().render(markdown.render(report))):
         assert ("<code>receipt show" in text, "`receipt" in text, "`mill`" in text) == (True, False, True)
