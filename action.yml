@@ -1,12 +1,18 @@
 name: Audit receipts
-description: Audits the bundles in a pull request against its author's SSH keys and the base branch's policy.
+description: Audits a pull request's bundles against its commit, its author's SSH keys and the base branch's policy.
 inputs:
   bundles:
-    description: Globs, one to a line. Each changed zip or bundle folder that matches is audited. Several get a table.
+    description: Folders or globs, one to a line. Each changed zip or bundle folder in them is audited. Several get a table.
     default: receipts/*
   policy:
     description: The policy's path in the base branch.
     default: receipt.toml
+  baseline:
+    description: A bundle to hold the others against, in the base branch or downloaded by an earlier step.
+    default: ""
+  attachments:
+    description: Whether the zips that are attached to the description are audited too.
+    default: "true"
   required:
     description: Whether a pull request without a bundle fails.
     default: "false"
@@ -28,6 +34,8 @@ runs:
       env:
         RECEIPT_BUNDLES: ${{ inputs.bundles }}
         RECEIPT_POLICY: ${{ inputs.policy }}
+        RECEIPT_BASELINE: ${{ inputs.baseline }}
+        RECEIPT_ATTACHMENTS: ${{ inputs.attachments }}
         RECEIPT_REQUIRED: ${{ inputs.required }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: |

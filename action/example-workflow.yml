@@ -1,5 +1,7 @@
 name: Receipts
-on: pull_request
+on:
+  pull_request:
+    types: [opened, synchronize, reopened, edited] # an edit may attach a zip
 permissions:
   contents: read
 jobs:
