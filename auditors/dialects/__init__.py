@@ -1,5 +1,6 @@
 """Reads the requests and replies of every API into one shape. Each API is one file that defines a `DIALECT`."""
 
+import math
 from importlib import import_module
 
 from receipt.auditors.bundle.exchanges import Exchange
@@ -28,7 +29,7 @@ def read_reply(dialect: str, body: bytes) -> Reply:
     return decode_reply(DIALECTS[dialect], body)
 
 
-def read_exchange(exchange: Exchange) -> tuple[Request, Reply]:
+def read_exchange(exchange: Exchange, full_tokens: float = math.inf) -> tuple[Request, Reply]:
     """The request and the reply of an exchange on a generation route."""
     request = read_request(exchange)
     if exchange.method == REPORTED_METHOD:
@@ -39,8 +40,9 @@ def read_exchange(exchange: Exchange) -> tuple[Request, Reply]:
         body, read_ends = exchange.plain_response()
     except UnreadableEncoding as error:
         return request, Reply(unreadable=str(error))
-    reply = decode_reply(request.dialect, body)
-    if request.fields.get("echo") is True:
+    echoes = request.fields.get("echo") is True  # Then it isn't known yet which tokens are the reply's first.
+    reply = decode_reply(request.dialect, body, math.inf if echoes else full_tokens)
+    if echoes:
         set_echo_apart(reply, request.prompts)
     if reply.first_output_end is not None:
         reply.ttft_s = exchange.seconds_until(reply.first_output_end, read_ends)

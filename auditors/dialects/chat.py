@@ -37,7 +37,10 @@ def read(reply: Reply, event: Event) -> None:
             else:
                 _read_message(reply, index, message)
         if logprobs := sent.get("logprobs"):
-            _read_logprobs(reply, index, logprobs)
+            if type(logprobs) is dict and len(logprobs) == 1 and "content" in logprobs:
+                choice.add_logprobs(logprobs["content"])
+            else:
+                _read_logprobs(reply, index, logprobs)
         if not PLAIN_CHOICE_KEYS.issuperset(sent) and _has_other(sent, PLAIN_CHOICE_KEYS):
             choice.content.append(sent.get("text") or "")
             choice.ids += sent.get("token_ids") or sent.get("response_token_ids") or ()

@@ -3,6 +3,7 @@
 Servers send OpenAI's shape on all sorts of routes, so whatever has `choices` is read as that.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,7 +13,7 @@ from receipt.auditors.bundle.long_json import reply_json
 from receipt.auditors.dialects import chat
 from receipt.auditors.dialects.dialect import Dialect
 from receipt.auditors.dialects.remainder import TooLong
-from receipt.auditors.dialects.reply import FAILED_FINISHES, Event, Reply, object_text
+from receipt.auditors.dialects.reply import FAILED_FINISHES, Choices, Event, Reply, object_text
 from receipt.auditors.dialects.streams import DONE, Payload, is_event_stream, json_lines, server_sent_events
 from receipt.schemas import limits
 
@@ -20,9 +21,12 @@ from receipt.schemas import limits
 WRONG_SHAPE = (AttributeError, KeyError, IndexError, TypeError, ValueError, OverflowError, RecursionError)
 
 
-def decode_reply(dialect: Dialect, body: bytes) -> Reply:
-    """Read a body that has no content encoding. If it can't be read, the reply says why."""
-    reply = Reply()
+def decode_reply(dialect: Dialect, body: bytes, full_tokens: float = math.inf) -> Reply:
+    """Read a body that has no content encoding. If it can't be read, the reply says why.
+
+    Only the first `full_tokens` of each choice are sure to keep their alternatives.
+    """
+    reply = Reply(Choices(full_tokens))
     try:
         if is_event_stream(body):
             _read_events(reply, dialect, server_sent_events(body), len(body))

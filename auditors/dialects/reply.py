@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -55,6 +56,7 @@ class Choice:
     ended_at: int | None = None  # the length of the content when a finish reason first came
     echoed: int = 0  # how many characters of the content only repeat the prompt
     open_calls: dict[Any, ToolCall] = field(default_factory=dict)  # the latest call under each index of a stream
+    full_tokens: float = math.inf  # Tokens after this many are read briefly.
 
     def end(self, reason: object) -> None:
         """Note the finish reason, under the name that it has in every API."""
@@ -64,9 +66,12 @@ class Choice:
 
     def add_logprobs(self, entries: list[Event] | None) -> None:
         """Add tokens from logprob entries in OpenAI's chat shape."""
+        tokens = self.tokens
         for entry in entries or ():
-            get = entry.get
-            self.add_token(read_token(get("token"), get("id"), get("logprob"), get("top_logprobs"), get("bytes")))
+            get, brief = entry.get, len(tokens) >= self.full_tokens
+            tokens.append(read_token(get("token"), get("id"), get("logprob"), get("top_logprobs"), get("bytes"), brief))
+            if len(tokens) > limits.REPLY_TOKENS:
+                raise TooLong("REPLY_TOKENS")
 
     def add_token(self, token: Token, of_prompt: bool = False) -> None:
         """Add a generated token, or one of the prompt's."""
@@ -114,10 +119,13 @@ class Choice:
 class Choices(dict[int, Choice]):
     """The choices of a reply by their index. A choice is added when it is first asked for."""
 
+    def __init__(self, full_tokens: float = math.inf) -> None:
+        self._full_tokens = full_tokens
+
     def __missing__(self, index: int) -> Choice:
         if len(self) >= limits.REPLY_CHOICES:
             raise TooLong("REPLY_CHOICES")
-        return self.setdefault(index, Choice())
+        return self.setdefault(index, Choice(full_tokens=self._full_tokens))
 
 
 @dataclass(slots=True)

@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 from receipt.auditors.bundle.text import shared_length
 from receipt.auditors.dialects.reply import Reply
-from receipt.auditors.dialects.tokens import is_logprob
 from receipt.auditors.judge.noise_limits import LATE_POSITIONS
 from receipt.auditors.run.cold_requests import ColdRequest, Kind
 from receipt.auditors.run.generation import Generation
@@ -151,12 +150,11 @@ def _ranking(generation: Generation) -> Ranking:
 
 
 def _top_two(side: Generation, other: Generation, position: int) -> Listed | None:
-    """One reply's token and its runner-up, if the other reply took that runner-up. Then no other token matters."""
+    """One reply's token and the other reply's, if that came close. Then no other token matters."""
     ours, theirs = _ranking(side), _ranking(other)
-    key, logprob = ours.runner_up_keys[position], ours.runner_up_logprobs[position]
-    if key in theirs.keys[position : position + 1] and is_logprob(logprob):
-        return {ours.keys[position]: side.answer.logprobs.chosen[position], key: logprob}
-    return None
+    if position >= len(theirs.keys) or (logprob := ours.rivals.logprob_of(theirs.keys[position], position)) is None:
+        return None
+    return {ours.keys[position]: side.answer.logprobs.chosen[position], theirs.keys[position]: logprob}
 
 
 def _equal_tokens(request: ColdRequest) -> int:

@@ -19,7 +19,7 @@ from receipt.auditors.run.generation import (
     Role,
     Source,
 )
-from receipt.auditors.run.logprobs import read_logprobs
+from receipt.auditors.run.logprobs import HELD_POSITIONS, read_logprobs
 from receipt.auditors.run.prefixes import prefix_checksums
 from receipt.auditors.wording import shortened
 from receipt.schemas import PROBE_AGENT, REPORTED_METHOD
@@ -36,7 +36,7 @@ HEADER_ROLES: dict[str | None, Role] = {
 
 def read_generation(exchange: Exchange) -> Generation:
     """What the exchange shows by itself. Later stages add what the rest of the run shows."""
-    request, reply = read_exchange(exchange)
+    request, reply = read_exchange(exchange, full_tokens=HELD_POSITIONS)
     source = None if reply.cached_tokens is None else Source.REPLY
     return Generation(
         *(exchange.id, exchange.server, exchange.start_s, exchange.end_s, exchange.status, exchange.ended_by),

@@ -5,6 +5,7 @@ import marshal
 import math
 import zlib
 from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -25,7 +26,6 @@ HASHED_AT_ONCE = 1024  # tokens
 END_SPELLINGS = frozenset(
     {"", "</s>", "<eos>", "<end_of_turn>", "<|end|>", "<|endoftext|>", "<|eot_id|>", "<|im_end|>", "<|return|>"}
 )
-NO_RUNNER_UP = (0, "", -math.inf)
 
 Listed = dict[int, float]  # the logprobs of the likeliest tokens at one position, by each token's key
 
@@ -51,6 +51,24 @@ class Window(NamedTuple):
         return {key: logprob for key, logprob in both if logprob > IMPOSSIBLE_LOGPROB}
 
 
+class Rivals(NamedTuple):
+    """The tokens that came close to the generated one, past the window. Noisy replies part at one of these."""
+
+    positions: "array[int]"  # in order
+    keys: "array[int]"
+    logprobs: "array[float]"
+
+    def logprob_of(self, key: int, position: int) -> float | None:
+        """None unless this token came close at this position."""
+        for index in range(bisect_left(self.positions, position), bisect_right(self.positions, position)):
+            if self.keys[index] == key:
+                return self.logprobs[index]
+        return None
+
+
+NO_RIVALS = Rivals(array("I"), array("I"), array("f"))
+
+
 class Ranking(NamedTuple):
     """The tokens of a reply that lists the likeliest ones at each position. The noise test works on this.
 
@@ -61,9 +79,7 @@ class Ranking(NamedTuple):
     ends: "array[int]"  # where each token ends in `text`
     ids: "array[int]"  # empty if the engine sent none
     keys: "array[int]"
-    # Noisy replies mostly part where one takes the other's runner-up. Holding that saves reading both again.
-    runner_up_keys: "array[int]"
-    runner_up_logprobs: "array[float]"  # -inf where it isn't known
+    rivals: Rivals
     window: Window
 
 
@@ -126,10 +142,10 @@ def _digests(tokens: list[Token]) -> tuple[str, str]:
     """One hash of which tokens these are, and one of their alternatives."""
     of_tokens, of_alternatives = hashlib.sha256(), hashlib.sha256()
     for start in range(0, len(tokens), HASHED_AT_ONCE):
-        texts, ids, _, packed, spellings, _ = zip(*tokens[start : start + HASHED_AT_ONCE], strict=True)
+        texts, ids, _, packed, spellings, _, numbers = zip(*tokens[start : start + HASHED_AT_ONCE], strict=True)
         # Version 2 of marshal writes equal values as equal bytes, whatever they hold.
         of_tokens.update(marshal.dumps((texts, ids, spellings), 2))
-        of_alternatives.update(b"\n".join(packed))
+        of_alternatives.update(b"\n".join(packed + numbers))
     return of_tokens.hexdigest(), of_alternatives.hexdigest()
 
 
@@ -144,7 +160,7 @@ def _ranking(tokens: list[Token], ids: list[int], content: str) -> Ranking | Non
             array("I", accumulate(map(len, texts))),
             keys if by_id else array("I", ids if len(ids) == len(tokens) else ()),
             keys,
-            *_runners_up(tokens, by_id),
+            _rivals(tokens, by_id),
             window,
         )
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):  # The lists are missing or malformed.
@@ -177,12 +193,14 @@ def _likeliest(token: Token) -> list[Row]:
     return sorted(rows, key=ROW_LOGPROB, reverse=True)[:MOST_LISTED]
 
 
-def _runners_up(tokens: list[Token], by_id: bool) -> tuple["array[int]", "array[float]"]:
-    ids, texts, logprobs = zip(*[token.runner_up or NO_RUNNER_UP for token in tokens], strict=True)
+def _rivals(tokens: list[Token], by_id: bool) -> Rivals:
+    late = enumerate(tokens[HELD_POSITIONS:], HELD_POSITIONS)
+    found = [(position, *rival) for position, token in late for rival in token.close_rivals]
     try:
-        return array("I", ids if by_id else _checksums(texts)), array("f", logprobs)
-    except (AttributeError, OverflowError, TypeError):  # One is malformed, so none is relied on.
-        return array("I", [0]) * len(tokens), array("f", [-math.inf]) * len(tokens)
+        positions, ids, texts, logprobs = zip(*found, strict=True)
+        return Rivals(array("I", positions), array("I", ids if by_id else _checksums(texts)), array("f", logprobs))
+    except (AttributeError, OverflowError, TypeError, ValueError):  # There is none, or one is malformed.
+        return NO_RIVALS
 
 
 def _checksums(texts: Iterable[Any]) -> list[int]:

@@ -139,3 +139,17 @@ def test_the_runner_up_gives_the_distances_that_reading_again_gives(monkeypatch,
     monkeypatch.setattr(distances, "_top_two", lambda *_: None)
     assert quick == pytest.approx(largest(), abs=1e-6)
     assert read_again[0] < read_again[1]
+
+
+@pytest.mark.parametrize(("rival", "verdict"), [(-9.0, "pass"), (-12.0, "fail")])
+def test_an_alternative_that_moves_late_in_a_reply_is_seen(rival, verdict):
+    steps = [(f" w{number}", -0.01, {" x": -9.0}) for number in range(40)]
+    draft = Draft().pair(scored(*steps), scored(*steps[:-1], (" w39", -0.01, {" x": rival}), cached=999))
+    assert (draft.audit().verdict, "logprobs" in draft.audit().strengths) == (verdict, verdict == "pass")
+
+
+def test_a_noisy_run_that_passes_reads_no_reply_twice(monkeypatch):
+    experiment = Experiment(reply_tokens=40).run(range(16))
+    monkeypatch.setattr("receipt.auditors.run.run.read_exchange", None)
+    audit = experiment.audit()
+    assert (audit.verdict, audit.counts["within_noise"] > 0) == ("pass", True)
