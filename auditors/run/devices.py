@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from receipt.auditors.bundle.manifest import Record
-from receipt.auditors.bundle.patterns import compile_pattern
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.sensors import Reading, readings
 from receipt.auditors.run.servers import Server
+from receipt.schemas.patterns import compile_pattern
 
 OFFLOADED = r"offloaded (?P<layers>\d+)(?:/| of )\d+ layers"
 CPU_FLAG = re.compile(r" ((-ngl|--gpu-layers|--n-gpu-layers)[ =]0|(-dev|--device)[ =](none|cpu))(?= |$)")

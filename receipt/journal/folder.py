@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -53,9 +53,11 @@ def take_lock(folder: Path, wait_s: float = 0) -> int:
         time.sleep(0.05)
 
 
-def read_notes(folder: Path) -> Iterator[Note]:
+def read_notes(folder: Path, kinds: Iterable[type[Note]] = ()) -> Iterator[Note]:
+    """Those of these kinds, or all of them."""
+    openings = tuple(json.dumps({"type": kind.TYPE})[:-1].encode() for kind in kinds) or b""
     with suppress(FileNotFoundError), (folder / NOTES).open("rb") as file:
-        for line in file:
+        for line in (line for line in file if line.startswith(openings)):
             try:
                 record = json.loads(line)
             except ValueError:  # a crash or a full disk cut this line short

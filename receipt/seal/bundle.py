@@ -106,11 +106,7 @@ def _write(journal: Path, draft: Path) -> Sealed:
     duration_s = max(notes.last_s, traffic.last_ns / 1e9)
     pins = list(journal_notes.pins(notes, servers, redactor))
     refusals.date_exits(servers, traffic)
-    events = [
-        *journal_notes.events(notes, servers, pins, duration_s),
-        *refusals.refusal_events(traffic, exchanges.kept),
-    ]
-    events.sort(key=lambda event: event["t_s"])
+    events = journal_notes.events(notes, servers, pins, duration_s, refusals.refusal_events(traffic, exchanges.kept))
     events_written = write_records(draft / EVENTS, (redacted(redactor, _renamed(event, names)) for event in events))
     run = _run_record(notes, duration_s)
     machines = {note.node: redacted(redactor, note.environment) for note in notes[kinds.Environment]}

@@ -1,9 +1,13 @@
 """Sorts the journal's notes into the manifest's servers and pins, and the bundle's events."""
 
+import heapq
 import os
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,28 +21,56 @@ from receipt.schemas.deaths import CRASHES
 Record = dict[str, Any]
 Kind = TypeVar("Kind", bound=Note)
 # These notes become events as they are.
-EVENT_KINDS = (kinds.Mark, kinds.Scrape, kinds.Sample, kinds.Sensors, kinds.WorkerExit, kinds.Cleanup, kinds.HostCheck)
+EVENT_KINDS = (kinds.Mark, kinds.WorkerExit, kinds.Cleanup, kinds.HostCheck)
+# So do these. They are written all through a run, so they are read again when needed and not held in memory.
+SAMPLED_KINDS = (kinds.Scrape, kinds.Sample, kinds.Sensors)
+
+
+class Growth:
+    """When one log grew. A long run has too many such notes to keep an object for each."""
+
+    def __init__(self) -> None:
+        self.ends, self._after_s, self._until_s = array("q"), array("d"), array("d")
+        self._opened_s = -1.0
+
+    def add(self, note: kinds.LogGrowth) -> None:
+        if note.t_s - self._opened_s < LOG_MERGE_S:  # a suite may cause a note for every line
+            self.ends[-1], self._until_s[-1] = note.end, max(note.t_s, self._until_s[-1])
+        else:
+            self._opened_s = note.t_s
+            self.ends.append(note.end)
+            self._after_s.append(note.after_s)
+            self._until_s.append(note.t_s)
+
+    def events(self, file: str) -> Iterator[Record]:
+        for end, after_s, until_s in zip(self.ends, self._after_s, self._until_s, strict=True):
+            yield {"type": kinds.LogGrowth.TYPE, "t_s": until_s, "file": file, "end": end, "after_s": after_s}
 
 
 class Notes:
     """All the notes of one journal, by kind."""
 
     def __init__(self, folder: Path) -> None:
+        self._folder, self._samples = folder, 0
         self._by_kind: dict[type[Note], list[Any]] = defaultdict(list)
-        self.logs: dict[str, list[kinds.LogGrowth]] = defaultdict(list)
+        self.logs: dict[str, Growth] = defaultdict(Growth)
         self.last_s = 0.0
-        opened_s: dict[str, float] = {}
         for note in read_notes(folder):
             self.last_s = max(self.last_s, note.t_s)
-            if not isinstance(note, kinds.LogGrowth):
-                self._by_kind[type(note)].append(note)
-            elif note.t_s - opened_s.get(note.file, -1) < LOG_MERGE_S:  # a suite may cause a note for every line
-                merged = self.logs[note.file][-1]
-                merged.t_s, merged.end = note.t_s, note.end
+            if isinstance(note, kinds.LogGrowth):
+                self.logs[note.file].add(note)
+            elif isinstance(note, SAMPLED_KINDS):
+                self._samples += 1
             else:
-                opened_s[note.file] = note.t_s
-                self.logs[note.file].append(note)
+                self._by_kind[type(note)].append(note)
         self.start = self[kinds.RunStart][-1]
+
+    def sampled(self) -> Iterator[Note]:
+        """In order of time. One that another thread overtook on its way to the journal takes that thread's time."""
+        latest_s = 0.0
+        for note in islice(read_notes(self._folder, SAMPLED_KINDS), self._samples):  # a live journal has more by now
+            note.t_s = latest_s = max(note.t_s, latest_s)
+            yield note
 
     def __getitem__(self, kind: type[Kind]) -> list[Kind]:
         return self._by_kind[kind]
@@ -132,11 +164,19 @@ def _hash_late(note: Record) -> Record:
     return {}
 
 
-def events(notes: Notes, servers: ServerList, pinned: list[Record], end_s: float) -> Iterator[Record]:
+def events(
+    notes: Notes, servers: ServerList, pinned: list[Record], end_s: float, refusals: Iterable[Record]
+) -> Iterator[Record]:
+    """All of the bundle's events, in order of time."""
+    in_time = itemgetter("t_s")
+    occasional = sorted([*_occasional_events(notes, servers, pinned, end_s), *refusals], key=in_time)
+    logs = [growth.events(file) for file, growth in notes.logs.items()]
+    return heapq.merge(occasional, servers.renumbered(notes.sampled()), *logs, key=in_time)
+
+
+def _occasional_events(notes: Notes, servers: ServerList, pinned: list[Record], end_s: float) -> Iterator[Record]:
     for kind in EVENT_KINDS:
         yield from servers.renumbered(notes[kind])
-    for log in notes.logs.values():
-        yield from (growth.to_json() for growth in log)
     ends = {note.log: note.to_json() for note in notes[kinds.StepEnd]}
     for begin in notes[kinds.StepBegin]:
         end = ends.get(begin.log, {"t_s": end_s, "exit_status": None})

@@ -1,6 +1,7 @@
 """Applies the redactor to a journal: teaches it the run's secrets, then cleans records and files."""
 
 import re
+from array import array
 from pathlib import Path
 
 from receipt.capture.addresses import is_loopback
@@ -41,10 +42,14 @@ def taught_redactor(policy: bytes, notes: Notes, files: list[Path]) -> Redactor:
         redactor.learn_secrets(process_secrets(process["command"], {}, ()))
     for text in texts:
         redactor.learn_secrets(text_secrets(text))
-    texts += [note.body or "" for note in notes[kinds.Scrape] if note.kind == "info"]
-    # Counters keep their labels from one scrape to the next, so each server's last scrape shows them all.
-    texts += {note.server: note.body for note in notes[kinds.Scrape] if note.kind != "info" and note.body}.values()
-    for text in texts:
+    counters = {}  # they keep their labels from one scrape to the next, so each server's last scrape shows them all
+    for scrape in notes.sampled():
+        if isinstance(scrape, kinds.Scrape) and scrape.body:
+            if scrape.kind == "info":
+                texts.append(scrape.body)
+            else:
+                counters[scrape.server] = scrape.body
+    for text in [*texts, *counters.values()]:
         redactor.learn_from(encoded(text))
     for path in files:
         learn_from_file(redactor, path)
@@ -92,7 +97,7 @@ def copy_files(
     names: dict[str, str] = {}
     for path in files:
         recorded = f"{path.parent.name}/{path.name}"
-        growth = notes.logs.get(recorded, [])
+        growth = notes.logs[recorded]
         name = f"{path.parent.name}/{redactor.text(path.name)}"
         while name in names.values() or is_litter(name):
             name += "_"
@@ -105,14 +110,13 @@ def copy_files(
         if recorded in junit:
             readers.append(Reader(JUNIT_NAMES, JUNIT_NAMES))
         try:
-            ends = copy_redacted(redactor, path, draft / name, [note.end for note in growth], readers)
+            ends = copy_redacted(redactor, path, draft / name, growth.ends, readers)
         except Unsearchable:
             (draft / name).write_bytes(b"")
-            ends = [0] * len(growth)
+            ends = [0] * len(growth.ends)
             why = "it is packed in a way that can't be searched for secrets"
             withheld.append(kinds.Unavailable(f"the content of {name}", why))
-        for note, end in zip(growth, ends, strict=True):
-            note.end = end
+        growth.ends = array("q", ends)
     for lost in notes.logs.keys() - names.keys():  # the disk was full
         del notes.logs[lost]
     return names

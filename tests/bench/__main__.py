@@ -8,7 +8,17 @@ import traceback
 from pathlib import Path
 
 from receipt.pins import host, system
-from tests.bench import chunk_shapes, commands, logprob_runs, long_replies, overhead, qualifying, relaying, reviewing
+from tests.bench import (
+    chunk_shapes,
+    commands,
+    logprob_runs,
+    long_replies,
+    overhead,
+    qualifying,
+    relaying,
+    reviewing,
+    soaking,
+)
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -18,6 +28,7 @@ BENCHMARKS = {
         *(overhead.llama, overhead.llama_busy, commands.hashing, commands.hashing_shards),
         *(reviewing.reviewing, reviewing.matrix, qualifying.qualify),
         *(long_replies.long_reply, commands.extremes),  # These measure memory, so they need no quiet machine.
+        *(soaking.soak, soaking.sensors),
     )
 }
 
