@@ -36,7 +36,8 @@ from receipt.auditors.judge.judgement import Pool
 from receipt.auditors.judge.noise_limits import FLOOR_NATS, GROUP_LIMIT, LEAST_CANARIES, LEAST_PROMPTS, ROUNDING_NATS
 from receipt.auditors.judge.question import Grade
 from receipt.auditors.judge.ratio import Ratio
-from receipt.auditors.judge.speed import Speed, Speeds, compare_runs, compare_speed
+from receipt.auditors.judge.speed import Speed, compare_speed
+from receipt.auditors.judge.workloads import Speeds, compare_runs
 from receipt.auditors.peers import LEAST_PEERS, Standing, Vote, as_peer, judge_peers
 from receipt.auditors.result import Audit
 from receipt.auditors.run.cold_requests import Kind

@@ -29,7 +29,7 @@ from receipt.auditors.judge.grading import grade, with_alternatives
 from receipt.auditors.judge.inheritance import grade_beside_baseline, inherit, shared_with_baseline
 from receipt.auditors.judge.pairing import compare_with_references, pair, sources
 from receipt.auditors.judge.question import Question
-from receipt.auditors.judge.speed import compare_runs
+from receipt.auditors.judge.workloads import compare_runs
 from receipt.auditors.result import Audit, Signer
 from receipt.auditors.run.inferred_modes import with_inferred_modes
 from receipt.auditors.run.reading import read_run

@@ -19,7 +19,7 @@ from receipt.auditors.judge.judgement import Judgement
 from receipt.auditors.judge.pairing import Pairs
 from receipt.auditors.judge.question import Grade
 from receipt.auditors.judge.read_back import read_back_share
-from receipt.auditors.judge.speed import Speeds
+from receipt.auditors.judge.workloads import Speeds
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run
 from receipt.auditors.wording import listed

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, Rule
-from receipt.auditors.judge.speed import UNLABELLED, Speed, Speeds
+from receipt.auditors.judge.speed import UNLABELLED, Speed
 from receipt.auditors.judge.work import Edge
+from receipt.auditors.judge.workloads import Speeds
 from receipt.auditors.wording import listed
 
 SLOWER = Rule("slower", "fail", "A workload's total, tail or first token is surely slower than the limit allows.")
@@ -41,7 +42,7 @@ def check(case: Case) -> Iterator[Reason]:
         elif speed.result(limit) == "unknown" and (required or _is_worth_a_remark(speed, limit)):
             rule = UNKNOWN if _is_incidental(speed, speeds, limit) else unsettled
             yield rule.found(*_why_unknown(speed, limit))
-    if missing := [name for name in speeds.only_theirs if name != UNLABELLED]:
+    if missing := speeds.only_theirs:
         cause = f"The candidate never ran the baseline's workload {listed(missing)}, so its speed there is unknown."
         yield unsettled.found(cause, "Run the same workloads on both sides.")
     if speeds.only_ours and required:
@@ -67,8 +68,8 @@ def _is_worth_a_remark(speed: Speed, limit: float) -> bool:
 def _is_incidental(speed: Speed, speeds: Speeds, limit: float) -> bool:
     """A few unlabelled requests beside named workloads, such as a smoke test, matter only if they look slower."""
     beside_others = speed.workload == UNLABELLED and any(other.workload != UNLABELLED for other in speeds.shared)
-    if not beside_others or not speed.total:
-        return beside_others
+    if not beside_others or not speed.total or speed.our_edge is Edge.MISSING:
+        return False
     return speed.total.value <= (limit if speed.figures else 2 * limit)  # One or two requests vary a lot by chance.
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from receipt.auditors.judge.comparison import Comparisons
-from receipt.auditors.judge.speed import UNLABELLED, Speed, compare_speed, is_measured, trial_of
+from receipt.auditors.judge.speed import UNLABELLED, Speed, compare_speed, trial_of
 from receipt.auditors.judge.work import MOST_UNEQUAL
+from receipt.auditors.judge.workloads import is_measured
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run, grouped
 

@@ -12,7 +12,7 @@ Read it in this order:
    `noise_evidence.py` ask whether there is enough for a pass. Its limits are all in `noise_limits.py`.
 5. `inheritance.py`: what a baseline's own faults change about those grades.
 6. `speed.py`: one side's time beside the other's, over the equal work of `work.py`, with the interval of `ratio.py`.
-   `drift.py` holds a server's times against its own earlier ones.
+   `workloads.py` does that for two whole runs, and `drift.py` holds a server's times against its own earlier ones.
 
 `checks/` then turns the grades into findings, and `checks/coverage.py` asks whether there are enough of them.
 

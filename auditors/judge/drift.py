@@ -75,16 +75,20 @@ def yardstick_rounds(sent: list[Generation]) -> list[Moment]:
 
     for generation in timed:
         usual[kind(generation)].append(_seconds(generation))
-    usual_s = {key: median(times[:FIRST]) for key, times in usual.items()}
     rounds = grouped(timed, lambda generation: generation.labels.trial).values()
+    usual_s = {key: median(times[: _first_rounds(len(rounds))]) for key, times in usual.items()}
     return [Moment(own, sum(map(_seconds, own)) / sum(usual_s[kind(g)] for g in own)) for own in rounds]
+
+
+def _first_rounds(rounds: int) -> int:
+    return min(FIRST, max(2, rounds // 3))
 
 
 def _rounds(sent: list[Generation], crowding: Crowding) -> list[tuple[Moment, bool]]:
     """Each round, and whether it is slow."""
     rounds = yardstick_rounds(sent)
     # The very first round may have had to wake the server up.
-    slowest = max([1.0, *(moment.slowness for moment in rounds[1:FIRST])])
+    slowest = max([1.0, *(moment.slowness for moment in rounds[1 : _first_rounds(len(rounds))])])
     return [(moment, moment.slowness > slowest * YARDSTICK_LIMIT * crowding.at(moment.time_s)) for moment in rounds]
 
 

@@ -70,10 +70,11 @@ def take_turns(samples: Sequence[Sample]) -> bool:
     return len({sample.round for sample in samples}) >= LEAST_SAMPLES
 
 
-def ratio_of(samples: Sequence[Sample], workloads: int = 1, slack: float = 0.0) -> Ratio | None:
+def ratio_of(samples: Sequence[Sample], workloads: int = 1, burdens: Sequence[float] = ()) -> Ratio | None:
     """The ratio of the total times of samples that are in order of time.
 
-    The interval is widened for the number of `workloads` that are tested together, and by `slack`, a logarithm.
+    The interval is widened for the number of `workloads` that are tested together. Each of the `burdens` is a factor
+    by which something other than speed could have made our time longer, or shorter, and moves one end by as much.
     """
     if not samples:
         return None
@@ -87,8 +88,10 @@ def ratio_of(samples: Sequence[Sample], workloads: int = 1, slack: float = 0.0) 
     spread = math.sqrt(variance * (len(samples) - 1) / (len(samples) - len(expected)))  # each size absorbed some
     independent = _effective_number(batches) if take_turns(samples) else 1
     error = exceeded(ERROR_RATE / 2 / workloads, len(batches) - 1) * spread / math.sqrt(independent)
-    half_width = min(WIDEST, error + LEAST_CHANGE + slack)
-    return Ratio(value, value * math.exp(-half_width), value * math.exp(half_width))
+    margin = math.exp(min(WIDEST, error + LEAST_CHANGE))
+    low = value / margin / math.prod(burden for burden in burdens if burden > 1)
+    high = value * margin / math.prod(burden for burden in burdens if burden < 1)
+    return Ratio(value, low, high)
 
 
 def _total_ratio(samples: Sequence[Sample]) -> float:

@@ -43,11 +43,7 @@ class Work(NamedTuple):
     same_requests: bool  # otherwise the two sides share no request, and prompts of equal size were paired
     our_edge: Edge | None  # then our side can't be shown to be as fast
     their_edge: Edge | None  # then our side can't be shown to be slower
-
-    @property
-    def slack(self) -> float:
-        """How much of a difference in time the lengths of the replies could explain, as a logarithm."""
-        return min(MOST_UNEQUAL, abs(math.log(_reply_share(self.pairs))))
+    reply_share: float  # the length of our replies over theirs
 
 
 def is_timed(generation: Generation) -> bool:
@@ -72,10 +68,14 @@ def equal_work(ours: Sequence[Generation], theirs: Sequence[Generation], hit_sha
 
     waiting = grouped(filter(is_timed, reversed(theirs)), kind)
     pairs = [Pair(g, waiting[kind(g)].pop()) for g in ours if is_timed(g) and waiting[kind(g)]]
-    our_edges = _edges(ours, pairs, hit_share)
+    reply_share = _reply_share(pairs)
+    our_edges = list(_edges(ours, pairs, hit_share))
+    if _is_missing(theirs, pairs, kind):
+        our_edges.append(Edge.MISSING)
+    if reply_share < 1 - MOST_UNEQUAL:  # Longer replies need no edge: they excuse as much more time, and no more.
+        our_edges.append(Edge.SHORTER)
     their_edges = _edges(theirs, [pair.turned for pair in pairs], hit_share)
-    missing = Edge.MISSING if _is_missing(theirs, pairs, kind) else None
-    return Work(pairs, same_requests, next(our_edges, missing), next(their_edges, None))
+    return Work(pairs, same_requests, next(iter(our_edges), None), next(their_edges, None), reply_share)
 
 
 def _is_missing(theirs: Sequence[Generation], pairs: list[Pair], kind: Callable[[Generation], Hashable]) -> bool:
@@ -93,8 +93,6 @@ def _edges(own: Sequence[Generation], pairs: list[Pair], hit_share: float | None
         yield Edge.FAILED
     if not pairs:
         return
-    if _reply_share(pairs) < 1 - MOST_UNEQUAL:
-        yield Edge.SHORTER
     own_load, other_load = (_usual_peak(side) for side in zip(*pairs, strict=True))
     if own_load * MOST_UNEQUAL_LOAD < other_load and not _on_one_schedule(pairs):
         yield Edge.LIGHTER

@@ -17,6 +17,7 @@ GATE = "[baseline]\nmax_slowdown = 1.5\n"
 STEADY = [1.0, 1.01, 0.99, 1.0, 1.005]
 NOISY = [1.0, 2.6, 0.8, 2.2, 0.85]
 SAMPLED = {"fields": {"temperature": 1}}
+LONGER = {"reply": whole(completion=14), **SAMPLED}
 SIDES = {"b": {"Mode": "base", "Role": "baseline"}, "n": {"Mode": "new"}}
 
 
@@ -117,6 +118,10 @@ CASES = {
         together(timed(STEADY), timed([5], None)),
         UNPROVEN,
     ),
+    "unlabelled requests left out": (together(timed(STEADY), timed(STEADY, None)), timed(STEADY), UNPROVEN),
+    "longer replies, in as much more time": (timed(STEADY, **SAMPLED), timed(STEADY, factor=2, **LONGER), UNPROVEN),
+    "longer replies, in far more time": (timed(STEADY, **SAMPLED), timed(STEADY, factor=4, **LONGER), SLOWER),
+    "longer replies, in no more time": (timed(STEADY, **SAMPLED), timed(STEADY, **LONGER), []),
     "a smoke test": (together(timed([1], None), timed(STEADY)),) * 2 + (["speed-unknown"],),
     "a lighter load": (at_once(8, 0.8), at_once(2, 0.4), UNPROVEN),
     "a lighter load at the same throughput": (at_once(8, 0.8), at_once(2, 0.2), UNPROVEN),
