@@ -13,6 +13,7 @@ from receipt.auditors.run.counters import series
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.labels import Block
 from receipt.auditors.run.run import grouped
+from receipt.auditors.run.sensors import Reading, readings
 
 Row = dict[str, Any]
 
@@ -169,6 +170,12 @@ def samples(case: Case) -> Iterator[Row]:
     """One row for each sample of memory and load."""
     for event in case.run.events["sample"]:
         yield event | {"time_s": event["t_s"], **place(case.run.block_at(event["t_s"], event["server"]))}
+
+
+@table(" ".join(Reading._fields))
+def sensors(case: Case) -> Iterator[Row]:
+    """One row for each reading of each machine's sensors. `node` is null for the recorder's own machine."""
+    return (reading._asdict() for reading in readings(case.run))
 
 
 @table("kind name sha256 value size fresh server worker block mode step node")

@@ -71,6 +71,7 @@ def test_every_table_has_rows_with_its_columns(good, table):
     good.scrape(total=1)
     good.step(observations={"observations": [{"check": "c", "actual": [1], "expected": [1]}]})
     good.event("sample", server=1, rss_bytes=5)
+    good.event("sensors", devices={"cpu": {"temperature_c": 50}})
     good.event("cleanup", server=1, survivors=[], open_ports=[])
     draft = Experiment().run([0]).draft if table == "distances" else good
     answer = Database(draft.audit().case).query(f"SELECT * FROM {table}")

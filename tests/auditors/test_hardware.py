@@ -3,7 +3,7 @@
 import pytest
 
 from receipt.auditors.run.devices import devices
-from tests.drafts import Draft, rules
+from tests.drafts import Draft, claim, rules
 
 IDLE = {"processes": 0, "engine_processes": 0, "busy_percent": 0}
 OURS = {"processes": 1, "engine_processes": 1, "busy_percent": 90}
@@ -79,13 +79,14 @@ def test_what_a_sensor_counts_for(device, name, values, found):
     assert rules(draft.audit()) == found
 
 
-def test_another_machines_card_is_named():
+def test_another_machines_card_is_named_and_is_in_the_table():
     draft = box(seen=[{"uncorrected_errors": 0, "power_w": None}])
     draft.predicate["nodes"] = {"node-1": {"accelerators": [{"vendor": "AMD", "name": "MI300X"}]}}
     for count in (5, 7):
         draft.tick(60)
         draft.event("sensors", node="node-1", devices={"gpu0": {"uncorrected_errors": count}})
-    audit = draft.audit()
+    query = "SELECT group_concat(coalesce(node, '') || ' ' || coalesce(value, 'null'), ',') FROM sensors WHERE time_s"
+    audit = draft.audit(claim(query, equals=" 0, null,node-1 5,node-1 7"))
     assert [finding.cause for finding in audit.findings] == [
         "The card gpu0 (MI300X) of node-1 had 2 uncorrected memory errors, the first by 120 s into the run."
     ]
