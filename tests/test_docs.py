@@ -98,4 +98,4 @@ def test_every_check_table_probe_and_engine_is_listed():
 def test_help_and_mark_import_nothing_heavy():
     code = "import sys; from receipt.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"httpx", "cryptography", "psutil", "orjson", "receipt.auditors"}.isdisjoint(loaded)
+    assert {"httpx", "cryptography", "psutil", "msgspec", "receipt.auditors"}.isdisjoint(loaded)

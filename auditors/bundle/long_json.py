@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-import orjson
+import msgspec
 
 from receipt.auditors.bundle.text import count_values, engine_json, too_many_values
 from receipt.schemas import limits
@@ -158,5 +158,5 @@ def _unescaped(line: bytes, start: int, end: int) -> Iterator[bytes]:
     while start < end:
         cut = SAFE_CUT.search(line, start + PIECE_BYTES, end)
         stop = cut.end() if cut else end
-        yield orjson.loads(b'"%b"' % line[start:stop]).encode()
+        yield msgspec.json.decode(b'"%b"' % line[start:stop]).encode()
         start = stop

@@ -2,12 +2,14 @@
 
 import io
 import json
+import math
 import re
 from bisect import bisect_left
 from contextlib import suppress
 from typing import Any, AnyStr
 
-import orjson
+import msgspec
+import real
 import webencodings
 
 from receipt.auditors.findings import Rejected, past_limit
@@ -61,20 +63,33 @@ def _no_constant(name: str) -> None:
     raise ValueError(f"{name} is not a finite number")
 
 
-_STRICT = json.JSONDecoder(object_pairs_hook=_no_duplicates, parse_constant=_no_constant)
+def _machine_number(digits: str) -> int | float:
+    """An integer beyond 64 bits is a float to most readers, and one beyond those is no number at all."""
+    if len(digits) < 21 and -(2**63) <= int(digits) < 2**64:
+        return int(digits)
+    if math.isinf(float(digits)):
+        _no_constant(f"{digits[:20]}…")
+    return float(digits)
+
+
+_STRICT = json.JSONDecoder(object_pairs_hook=_no_duplicates, parse_constant=_no_constant, parse_int=_machine_number)
+_LONG_INTEGER = real.compile(rb"[:,\[]-?[0-9]{19}")
 
 
 def strict_json(data: bytes) -> Any:
     """Parse one of the bundle's own records, which must mean the same to every reader. Raises ValueError."""
     check_size(data)
-    with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
-        if orjson.dumps(value := orjson.loads(data)) == data:  # spelled as we write it, so no key is repeated
-            return value
     try:
-        _STRICT.decode(data.decode())
-        return orjson.loads(data)  # which refuses half a character
+        with suppress(ValueError):
+            value = msgspec.json.decode(data)
+            # Spelled as we write it, so no key is repeated.
+            if msgspec.json.encode(value) == data and not _LONG_INTEGER.search(data):
+                return value
+        value = _STRICT.decode(data.decode())
+        msgspec.json.decode(data)  # which refuses half a character, and a number too large for a float
     except RecursionError:
         raise ValueError(f"it is nested past the limit NESTING of {limits.NESTING}") from None
+    return value
 
 
 def engine_json(data: bytes) -> Any:
@@ -82,12 +97,12 @@ def engine_json(data: bytes) -> Any:
     if len(data) > limits.RECORD_VALUES:
         check_size(data)
     try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
         try:
+            return msgspec.json.decode(data)
+        except ValueError:
             return json.loads(data.decode("utf-8-sig", "replace"))
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def shared_length(first: AnyStr, second: AnyStr) -> int:

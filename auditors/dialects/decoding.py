@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import orjson
+import msgspec
 
 from receipt.auditors.bundle.long_json import reply_json
 from receipt.auditors.dialects import chat
@@ -56,12 +56,12 @@ def decode_reply(dialect: Dialect, body: bytes, full_tokens: float = math.inf) -
 def _read_events(reply: Reply, dialect: Dialect, payloads: Iterable[Payload], size: int) -> None:
     read = dialect.read
     # A body this small can't pass the limit on values, so its events skip that check.
-    parse: Callable[[bytes], Any] = orjson.loads if size <= limits.RECORD_VALUES else reply_json
+    parse: Callable[[bytes], Any] = msgspec.json.decode if size <= limits.RECORD_VALUES else reply_json
     done = False
     for text, end in payloads:
         try:
             event = parse(text)
-        except ValueError:
+        except (ValueError, RecursionError):
             if text.lstrip().startswith(DONE):  # OpenAI's clients accept anything after it.
                 reply.ended |= dialect.ends_with_done or reply.last_finished is not None
                 done = True

@@ -6,7 +6,7 @@ import math
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-import orjson
+import msgspec
 
 from receipt.auditors.bundle.text import engine_json
 
@@ -82,8 +82,8 @@ def _packed(alternatives: Any) -> bytes:
     if not isinstance(alternatives, (list, dict)):
         raise TypeError
     try:
-        return memoryview(orjson.dumps(alternatives)).tobytes()  # a copy, because orjson's own takes at least 4 kB
-    except orjson.JSONEncodeError:  # half a character, or a huge integer
+        return msgspec.json.encode(alternatives)
+    except ValueError:  # half a character
         return json.dumps(alternatives).encode()
 
 

@@ -82,9 +82,8 @@ def command(
 
 
 def _print_json(rows: Iterable[Any]) -> None:
-    """orjson writes null for a number that JSON lacks. json then escapes all but ASCII, which is safe at a terminal."""
+    """A number that JSON lacks becomes null. All but ASCII is escaped, which is safe at a terminal."""
     import json
 
-    import orjson
-
-    print_lines(json.dumps(orjson.loads(orjson.dumps(row, default=repr))) for row in rows)
+    for row in rows:
+        click.echo(json.dumps(json.loads(json.dumps(row, default=repr), parse_constant=lambda name: None)))

@@ -5,11 +5,10 @@ import hashlib
 import json
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import orjson
+import msgspec
 
 from receipt.schemas import MANIFEST, PREDICATE_TYPE, SIGNATURE, STATEMENT_TYPE, limits
 from receipt.schemas.compression import zstd
@@ -27,11 +26,11 @@ PIECE_BYTES = 1 << 20
 PLACEHOLDER = secrets.token_hex(16)  # random, so that no record can hold it
 
 
-@dataclass
 class LongText:
     """UTF-8 text that is written a piece at a time. As a `str` and again as JSON it could take six times its size."""
 
-    data: bytes
+    def __init__(self, data: bytes) -> None:
+        self.data = data
 
     def pieces(self) -> Iterator[str]:
         starts = range(0, len(self.data), PIECE_BYTES)
@@ -49,18 +48,18 @@ def as_text(data: bytes) -> str | LongText:
 
 
 def _line_in_pieces(record: Mapping[str, Any]) -> Iterator[bytes]:
-    """The same bytes that orjson would write for the whole record."""
+    """The same bytes that msgspec would write for the whole record."""
     long_texts: list[LongText] = []
 
     def set_aside(text: LongText) -> str:
         long_texts.append(text)
         return PLACEHOLDER
 
-    line = orjson.dumps(record, set_aside, orjson.OPT_APPEND_NEWLINE | orjson.OPT_PASSTHROUGH_DATACLASS)
+    line = msgspec.json.encode(record, enc_hook=set_aside) + b"\n"
     first, *rest = line.split(PLACEHOLDER.encode()) if long_texts else [line]
     yield first
     for text, following in zip(long_texts, rest, strict=True):
-        yield from (orjson.dumps(piece)[1:-1] for piece in text.pieces())
+        yield from (msgspec.json.encode(piece)[1:-1] for piece in text.pieces())
         yield following
 
 

@@ -2,7 +2,7 @@
 
 import time
 
-import orjson
+import msgspec
 
 from receipt.auditors import read_reply
 
@@ -50,7 +50,7 @@ def _least_us(work, *arguments):
 
 def _parse(event):
     for _ in range(EVENTS):
-        orjson.loads(event)
+        msgspec.json.decode(event)
 
 
 def shapes(folder):
@@ -62,6 +62,6 @@ def shapes(folder):
         yield (
             f"One chunk of {engine}",
             f"{ours:.1f} us",
-            f"orjson {bare:.1f} us",
+            f"msgspec {bare:.1f} us",
             f"{ours / bare:.1f}x the time",
         )

@@ -24,7 +24,7 @@ def response(flow):
     events = [json.loads(line[6:]) for line in flow.response.content.split(b"\\n") if line.startswith(b"data: {")]
     hashlib.sha256("".join(event["choices"][0]["delta"].get("content", "") for event in events).encode()).digest()
 """
-AUDIT_LIBRARIES = "click, cryptography.hazmat.primitives.serialization, jsonschema_rs, orjson, tabulate"
+AUDIT_LIBRARIES = "click, cryptography.hazmat.primitives.serialization, jsonschema_rs, msgspec, tabulate"
 # A child's peak memory starts from its parent's size, so the measuring is done from a small process.
 MEASURE = """
 import os, subprocess, sys, time

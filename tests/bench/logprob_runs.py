@@ -8,7 +8,7 @@ import math
 import random
 import sys
 
-import orjson
+import msgspec
 
 from receipt.schemas import EXCHANGES
 from receipt.schemas.compression import zstd
@@ -28,13 +28,13 @@ EVENT = (
     '"system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}\n\n'
 )
 BARE_LOOP = """
-import sys, orjson
+import sys, msgspec
 from receipt.schemas.compression import zstd
 with zstd.open(sys.argv[1]) as lines:
     for line in lines:
-        for event in orjson.loads(line)["response"]["body"].split("\\n\\n"):
+        for event in msgspec.json.decode(line)["response"]["body"].split("\\n\\n"):
             if event.startswith("data: {"):
-                orjson.loads(event[6:])
+                msgspec.json.decode(event[6:])
 """
 
 
@@ -74,7 +74,7 @@ class NoisyRun(Draft):
         folder.mkdir()
         with zstd.ZstdFile(folder / "streamed", "w", level=1) as file:
             for number, _ in enumerate(self._send_all(), start=1):
-                file.write(orjson.dumps(self.exchanges.pop() | {"id": number}) + b"\n")
+                file.write(msgspec.json.encode(self.exchanges.pop() | {"id": number}) + b"\n")
         self.write(folder)
         (folder / "streamed").replace(folder / EXCHANGES)
         predicate = json.loads((folder / "manifest.json").read_text())["predicate"]

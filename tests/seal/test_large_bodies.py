@@ -3,7 +3,7 @@
 import base64
 import tracemalloc
 
-import orjson
+import msgspec
 import pytest
 
 from receipt.schemas import limits
@@ -20,7 +20,7 @@ def test_text_in_pieces_is_written_as_if_whole(tmp_path, monkeypatch):
     written = writer.write_records(
         tmp_path / "r", [{key: writer.as_text(text.encode()) for key, text in texts.items()}]
     )
-    line = orjson.dumps(texts) + b"\n"
+    line = msgspec.json.encode(texts) + b"\n"
     assert (zstd.decompress((tmp_path / "r").read_bytes()), written.longest) == (line, len(line))
     for broken in (b"0123456789\xff0123", "0123456789中".encode()[:-1]):
         with pytest.raises(UnicodeDecodeError):
@@ -40,7 +40,7 @@ def test_two_long_replies_are_sealed_in_four_times_the_size_of_one(tmp_path, str
         tracemalloc.stop()
     assert peak < 4 * size
     for line in zstd.decompress((tmp_path / "bundle/exchanges.jsonl.zst").read_bytes()).splitlines():
-        response = orjson.loads(line)["response"]
+        response = msgspec.json.decode(line)["response"]
         assert response["body"].count('"top_logprobs"') == 8000
         assert sum(response["read_bytes"]) == len(response["body"].encode())
 
