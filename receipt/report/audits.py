@@ -113,5 +113,5 @@ def _row(path: str, baseline: str | None, is_peer: bool) -> Row:
 
 
 def _unreadable(error: ReceiptError | OSError) -> Audit:
-    why = f"{error.cause} {error.advice}".strip() if isinstance(error, ReceiptError) else f"It can't be read: {error}."
-    return Audit(findings=[Finding("integrity", "bad-integrity", "rejected", why)])
+    why = (error.cause, error.advice) if isinstance(error, ReceiptError) else (f"It can't be read: {error}.", "")
+    return Audit(findings=[Finding("integrity", "bad-integrity", "rejected", *why)])

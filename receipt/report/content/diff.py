@@ -18,8 +18,8 @@ from receipt.auditors import (
     describe_difference,
     locate,
 )
-from receipt.report.content.baseline import in_words
 from receipt.report.content.section import Entry
+from receipt.report.content.speed import in_words
 from receipt.report.content.words import verb
 
 MOST_REPLIES = 10

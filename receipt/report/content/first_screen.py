@@ -1,6 +1,6 @@
 """What a reviewer decides from. The terminal, Markdown and HTML all open with it, and fold the rest away."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -40,10 +40,11 @@ class Topic(StrEnum):
 
 
 class FirstScreen(NamedTuple):
+    verdict: str
     title: str
     headline: str
     entries: list[Entry]
-    rest: list[Entry]  # the whole of each entry that had to be cut short, but for findings, which have their own place
+    rest: Sequence[Entry] = ()  # the whole of each entry that was cut short. Findings have their own place.
 
 
 def first_screen(audit: Audit, with_conditions: bool = True) -> FirstScreen:
@@ -60,7 +61,7 @@ def first_screen(audit: Audit, with_conditions: bool = True) -> FirstScreen:
         entries.append(Entry(topic, [*sentences, MORE] if is_cut else sentences))
         if is_cut and topic not in (Topic.FOUND, Topic.NEXT, Topic.WARNINGS):
             rest.append(Entry(topic, whole[topic]))
-    return FirstScreen(title, opening, entries, rest)
+    return FirstScreen(audit.verdict, title, opening, entries, rest)
 
 
 def _said(audit: Audit, head: Headline, with_conditions: bool) -> dict[Topic, Iterable[str]]:

@@ -22,7 +22,7 @@ def headline(audit: Audit) -> Headline:
     case = audit.case
     if case and audit.verdict == "pass":
         doubts = [finding for finding in audit.findings if finding.rule == NO_WORKING_MODEL][:1]
-        sentences = [_why_it_passes(case), *(finding.cause for finding in doubts), *_caveats(audit, case)]
+        sentences = [_why_it_passes(case), *(finding.cause for finding in doubts), *_limits(audit, case)]
         return Headline(" ".join(sentences), None, doubts)
     if not audit.findings:
         return Headline("There is no evidence.", None, [])
@@ -31,7 +31,7 @@ def headline(audit: Audit) -> Headline:
     if not case:
         return Headline(f"This evidence can't be trusted. {cause}", worst, [worst])
     opening = _how_much_differs(case, worst) if audit.verdict == "fail" else "This run doesn't settle the question."
-    return Headline(" ".join([opening, cause, *_caveats(audit, case)]).strip(), worst, [worst])
+    return Headline(" ".join([opening, cause, *_limits(audit, case)]).strip(), worst, [worst])
 
 
 def _why_it_passes(case: Case) -> str:
@@ -80,8 +80,8 @@ def _in_which_modes(case: Case) -> str:
     return f" in {verb(len(diverged), 'mode', 'modes')} {joined(quoted(mode) for mode in diverged if mode)}"
 
 
-def excuses(audit: Audit, case: Case) -> list[str]:
-    """What a run was allowed that a plain pass isn't."""
+def caveats(audit: Audit, case: Case) -> list[str]:
+    """In a few words each, what would make a pass less than a plain one."""
     allowed = {"inherited faults": _inherited(audit, case), "a loosened policy": audit.loosened}
     allowed["no sign of a working model"] = any(finding.rule == NO_WORKING_MODEL for finding in audit.findings)
     return [name for name, was_used in allowed.items() if was_used]
@@ -94,7 +94,7 @@ def _inherited(audit: Audit, case: Case) -> int:
     return len(replies | {comparison.candidate.id for comparison in case.compared.graded(Grade.INHERITED)})
 
 
-def _caveats(audit: Audit, case: Case) -> Iterator[str]:
+def _limits(audit: Audit, case: Case) -> Iterator[str]:
     if any(server.engine.simulated for server in case.run.servers.values()):
         yield "This ran on the simulator, not a real engine."
     if audit.verdict != "pass":

@@ -9,8 +9,9 @@ from typing import Any
 from receipt.auditors import EXIT_CODES, Audit, Case, Server, Setup, Standing, Vote, counted
 from receipt.report.content import equipment, replies, speed
 from receipt.report.content.differences import beside, options
-from receipt.report.content.headline import excuses, headline
-from receipt.report.content.section import Entry
+from receipt.report.content.first_screen import FirstScreen
+from receipt.report.content.headline import caveats, headline
+from receipt.report.content.section import Advice, Entry
 from receipt.report.content.words import joined, quoted, seconds, verb
 from receipt.share.gate import Gate
 
@@ -31,7 +32,7 @@ class Row:
     result: dict[str, Any]  # the object that `receipt audit --json` prints
     reason: str
     is_baseline: bool = False
-    excuses: Sequence[str] = ()  # what it is allowed that a plain pass isn't
+    caveats: Sequence[str] = ()  # what would make its pass less than a plain one
     odd_in: Sequence[str] = ()  # what sets it apart from its peers
     agreement: str = ""
     against_baseline: str = ""  # its speed
@@ -53,15 +54,15 @@ class Row:
         return self.verdict != "rejected"
 
     @property
-    def is_excused(self) -> bool:
-        return self.verdict == "pass" and bool(self.excuses)
+    def has_caveats(self) -> bool:
+        return self.verdict == "pass" and bool(self.caveats)
 
     def with_standing(self, standing: Standing) -> "Row":
         """The row with the findings that it has among its peers."""
         findings = standing.findings
         result = self.result | {"verdict": standing.verdict, "findings": Audit(findings=findings).to_json()["findings"]}
         is_as_audited = findings[:1] == self.vote.findings[:1] or result["verdict"] == self.verdict == "pass"
-        reason = self.reason if is_as_audited else next((finding.message for finding in findings), self.reason)
+        reason = self.reason if is_as_audited else next((finding.cause for finding in findings), self.reason)
         return replace(self, result=result, reason=reason, odd_in=standing.odd_in)
 
 
@@ -74,7 +75,7 @@ def row_of(path: str, audit: Audit, is_baseline: bool = False) -> Row:
     counts = (case.against.counts if case.against else case.counts)._asdict()
     return replace(
         row,
-        excuses=excuses(audit, case),
+        caveats=caveats(audit, case),
         agreement=replies.tally(counts) if counts["compared"] else "nothing was compared",
         against_baseline=_against_baseline(case),
         median_s={t.workload: t.median_s for t in case.timings if speed.is_candidate(case, t.mode)},
@@ -123,7 +124,10 @@ class Matrix:
         return next(code for verdict, code in EXIT_CODES.items() if verdict == self.verdict)
 
     @property
-    def headline(self) -> str:
+    def screen(self) -> FirstScreen:
+        return FirstScreen(self.verdict, "Receipts", self._headline(), self._compared())
+
+    def _headline(self) -> str:
         passing = sum(row.verdict == "pass" for row in self.rows)
         said = [f"{passing:,} of {counted(len(self.rows), 'bundle')} {verb(passing, 'passes', 'pass')}."]
         if odd := [f"{quoted(row.path)} (in {joined(row.odd_in)})" for row in self.rows if row.odd_in]:
@@ -131,18 +135,20 @@ class Matrix:
         for verdict, words in OUTCOMES.items():
             if names := [quoted(row.path) for row in self.rows if row.verdict == verdict and not row.odd_in]:
                 said.append(f"{joined(names)} {verb(len(names), *words)}.")
-        if names := [quoted(row.path) for row in self.rows if row.is_excused]:
-            said.append(f"The pass of {joined(names)} is not a plain one.")
+        if names := [quoted(row.path) for row in self.rows if row.has_caveats]:
+            said.append(f"{joined(names)} {verb(len(names), 'passes', 'pass')} only with a caveat.")
         return " ".join(said)
 
-    @property
-    def overview(self) -> list[Entry]:
+    def _compared(self) -> list[Entry]:
         """What the rows were compared with."""
         base = self.baseline
+        if self.among_peers and base:
+            return [
+                Entry("Compared", [f"Each against {base.path}, which has the majority's replies and median speed."])
+            ]
         if self.among_peers:
-            typical = f"It has the majority's replies and their median speed: {base.path}." if base else ""
-            said = f"Each bundle against a typical one. {typical}" if base else "Nothing, for want of a majority."
-            return [Entry("Compared", [said])]
+            advice = {f["advice"] for row in self.rows for f in row.result["findings"] if f["rule"] == "no-majority"}
+            return [Entry("What to do", list(map(Advice, advice)))] if advice else []
         if not base:
             return [Entry("Compared", ["Each bundle was judged alone. To compare them, use --baseline or --peers."])]
         about = f"{base.path}, which is rejected. {base.reason}"
@@ -158,7 +164,7 @@ class Matrix:
         columns: dict[str, list[str]] = {
             "Bundle": [row.path for row in rows],
             "Verdict": [row.verdict for row in rows],
-            "Only with": [joined(row.excuses) if row.is_excused else "" for row in rows],
+            "Caveat": [joined(row.caveats) if row.has_caveats else "" for row in rows],
             "Odd in": [joined(row.odd_in) for row in rows],
             "Agreement": ["it is the baseline" if row.is_baseline else row.agreement for row in rows],
             "Speed": [self._speed(row) for row in rows],
@@ -174,7 +180,7 @@ class Matrix:
     @property
     def reasons(self) -> list[Row]:
         """The rows that need an explanation."""
-        return [row for row in self.rows if row.verdict != "pass" or row.is_excused]
+        return [row for row in self.rows if row.verdict != "pass" or row.has_caveats]
 
     @cached_property
     def own_setups(self) -> dict[str, list[str]]:

@@ -140,7 +140,7 @@ def _why_not_compared(case: Case) -> str:
     lacking = "had no like reply in the baseline" if case.rests_on_baseline else "had no stable reference"
     reasons = {"came from random sampling": sampled, lacking: len(others) - sampled}
     reasons["were only timed, and greedy resends were compared in their place"] = total - len(others)
-    why = joined(f"{number:,} {reason}" for reason, number in reasons.items() if number)
+    why = joined(f"{'all' if 1 < number == total else number} {reason}" for reason, number in reasons.items() if number)
     including = f", including {counted(hits, 'cache hit')}" if hits else ""
     return f"{counted(total, 'reply was', 'replies were')} not compared{including}: {why}."
 

@@ -1,7 +1,7 @@
 """A part of a report as plain text and tables. Each renderer escapes all of it in its own way."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -39,7 +39,11 @@ class Section:
     columns: Sequence[str] = ()
     rows: list[Sequence[object]] = field(default_factory=list)
     quotes: list[Quote] = field(default_factory=list)
-    graded: bool = False  # the first cell of each row is a level or a result, which gets a colour
+    graded: int | None = None  # the column that holds a level or a result, which gets a colour
+
+    @classmethod
+    def of_columns(cls, title: str, columns: Mapping[str, Sequence[object]], graded: int | None = None) -> "Section":
+        return cls(title, [], list(columns), list(zip(*columns.values(), strict=True)), graded=graded)
 
     def __bool__(self) -> bool:
         return bool(self.lines or self.rows or self.quotes)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from receipt.auditors import Audit, Case, tested_claims
-from receipt.report.content import appendix, baseline, exploration, noise, replies, reuse, speed, suite, trust
+from receipt.report.content import appendix, exploration, noise, replies, reuse, speed, suite, trust
 from receipt.report.content.first_screen import FirstScreen, first_screen
 from receipt.report.content.section import Advice, Section
 
@@ -31,7 +31,7 @@ def build_report(audit: Audit, verify: str, challenged: Sequence["Outcome"] = ()
         others = [
             replies.section(case),
             noise.section(case),
-            _against_baseline(case),
+            speed.against_baseline(case),
             speed.table(case, with_rates=True),
             speed.load(case),
             exploration.first_token(case),
@@ -50,12 +50,7 @@ def build_report(audit: Audit, verify: str, challenged: Sequence["Outcome"] = ()
 
 def _findings(audit: Audit) -> Section:
     rows: list[Sequence[object]] = [(f.level, f.rule, f.cause, Advice(f.advice)) for f in audit.findings]
-    return Section(f"Findings ({len(rows):,})", [], ("Level", "Rule", "Cause", "Advice"), rows, graded=True)
-
-
-def _against_baseline(case: Case) -> Section:
-    speeds = case.against and case.against.workloads
-    return baseline.section(speeds, speeds.limit(case.policy)) if speeds else Section("")
+    return Section(f"Findings ({len(rows):,})", [], ("Level", "Rule", "Cause", "Advice"), rows, graded=0)
 
 
 def _claims(case: Case) -> Section:
@@ -63,4 +58,4 @@ def _claims(case: Case) -> Section:
     rows: list[Sequence[object]] = [(c.result, c.name, c.bound, c.measured) for c in claims]
     holding = sum(claim.result == "holds" for claim in claims)
     title = f"Claims ({holding:,} of {len(claims):,} hold)"
-    return Section(title, [], ("Result", "Claim", "Bound", "Measured"), rows, graded=True)
+    return Section(title, [], ("Result", "Claim", "Bound", "Measured"), rows, graded=0)

@@ -1,15 +1,18 @@
 """Timings in words and as a table."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from receipt.auditors import TABLES, Case, FirstToken, Timing, counted, first_token_times, sentence
-from receipt.report.content.baseline import speed as baseline_speed
-from receipt.report.content.baseline import tally
+from receipt.auditors import TABLES, Case, FirstToken, Speed, Speeds, Timing, counted, first_token_times, sentence
 from receipt.report.content.section import Section
-from receipt.report.content.words import UNKNOWN, percent, quoted, seconds
+from receipt.report.content.words import UNKNOWN, joined, percent, quoted, seconds
 
+RESULT_WORDS = {"within": "within the limit", "slower": "SLOWER", "unknown": "can't tell"}
+OTHER_MACHINE = "The baseline ran on another machine and no max_slowdown is set, so speed doesn't affect the verdict."
+NOT_INTERLEAVED = (
+    "The two sides were not timed in turns, so a change in the machine's load would look like a change in speed."
+)
 LOAD_RATES = {"requests_per_s": "Requests/s", "output_tokens_per_s": "Output tokens/s"}
 LOAD_TIMES = {"ttft": "First token s", "tpot": "Per output token s", "wall": "Whole request s"}
 SHOWN = ("faster", "slower")  # the values of Timing.change that the trials support
@@ -21,13 +24,20 @@ def is_candidate(case: Case, mode: str) -> bool:
     return mode not in ("(cold)", *inferred_references) and case.run.modes.role(mode) == "candidate"
 
 
-def summary(case: Case) -> list[str]:
+def summary(case: Case) -> Iterator[str]:
     """What the first screen says about speed."""
-    return list(baseline_speed(case)) or list(sentences(case))
+    if not case.against or not (speeds := case.against.workloads).shared:
+        yield from _between_modes(case)
+        return
+    limit = speeds.limit(case.policy)
+    yield f"Against the baseline: {in_words(speeds, limit)}"
+    yield f"The limit is {limit:g} times as long." if limit else OTHER_MACHINE
+    if limit and not all(speed.interleaved for speed in speeds.shared):
+        yield NOT_INTERLEAVED
 
 
-def sentences(case: Case) -> Iterator[str]:
-    """The speed of each mode against the baseline mode, summed up over the workloads."""
+def _between_modes(case: Case) -> Iterator[str]:
+    """The speed of each mode against the one that the others are timed by, summed up over the workloads."""
     by_mode: dict[str, list[Timing]] = defaultdict(list)
     for timing in case.timings:
         if timing.baseline:
@@ -72,7 +82,41 @@ def _one_workload(case: Case, timing: Timing) -> str:
 
 def _several_workloads(timings: list[Timing]) -> str:
     sides = f"{sentence(_side(timings[0].mode))} against {_side(timings[0].baseline)}"
-    return f"{sides}: {tally([timing.speed for timing in timings if timing.speed])}"
+    return f"{sides}: {_tally([timing.speed for timing in timings if timing.speed])}"
+
+
+def in_words(speeds: Speeds, limit: float | None = None) -> str:
+    """All the workloads that two runs share, in a sentence or two."""
+    return f"{speeds.shared[0].words}." if len(speeds.shared) == 1 else _tally(speeds.shared, speeds.worst(limit))
+
+
+def _tally(speeds: list[Speed], worst: Speed | None = None) -> str:
+    """How many workloads are faster and slower, and the figures of the worst, or of the best if none is slower."""
+    changes = Counter(speed.change for speed in speeds)
+    counts = [f"{change} in {changes[change]:,}" for change in ("slower", "faster") if changes[change]]
+    said = f"{joined(counts) or 'no clear difference in any'} of {len(speeds):,} workloads."
+    ranked = sorted((speed for speed in speeds if speed.change in ("slower", "faster")), key=lambda s: s.total or ())
+    if not worst and not ranked:
+        return said
+    shown = worst or ranked[-1 if changes["slower"] else 0]
+    return f"{said} The {'worst' if worst or changes['slower'] else 'best'} is {quoted(shown.workload)}: {shown.words}."
+
+
+def ratios(speeds: Speeds, limit: float | None) -> Section:
+    lines = ["Requests are paired by equal work. The tail is the slowest request of every twenty."]
+    if not all(speed.interleaved for speed in speeds.shared):
+        lines.append(NOT_INTERLEAVED)
+    rows: list[Sequence[object]] = []
+    for speed in speeds.shared:
+        figures = [speed.words_for(ratio) if ratio else "" for ratio in (speed.total, speed.tail, speed.first_token)]
+        result = [RESULT_WORDS[speed.result(limit)]] if limit else []
+        rows.append((speed.workload, speed.mode or "", speed.trials, *figures, *result))
+    columns = ("Workload", "Mode", "Trials", "Total", "Tail", "First token", *(["Result"] if limit else []))
+    return Section("Speed against the baseline", lines if rows else [], columns, rows)
+
+
+def against_baseline(case: Case) -> Section:
+    return ratios(case.against.workloads, case.against.workloads.limit(case.policy)) if case.against else Section("")
 
 
 def prompt_rates(case: Case) -> dict[tuple[str, str], float]:

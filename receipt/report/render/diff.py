@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from receipt.auditors import Case, compare_runs, counted
-from receipt.report.content import baseline
+from receipt.report.content import speed
 from receipt.report.content.appendix import NUMEROUS_PINS
 from receipt.report.content.diff import Replies, summary
 from receipt.report.content.differences import Change, changes
@@ -20,7 +20,7 @@ def render(a: Case, b: Case, replies: Replies) -> Iterator[str]:
     for label, sentences in summary(a, b, replies, speeds):
         yield from entry(label, sentences)
     yield from ("", *_setup(changes(a.run, b.run)))
-    if times := baseline.section(speeds, None):
+    if times := speed.ratios(speeds, None):
         yield from ("", table(times.columns, times.rows))
     yield from ("", f"A  {a.run.bundle.identity}", f"B  {b.run.bundle.identity}")
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from receipt.auditors import shortened
-from receipt.report.content.section import Advice, Entry, Section
+from receipt.report.content.first_screen import FirstScreen
+from receipt.report.content.section import Advice, Section
 from receipt.report.content.sections import Report
 from receipt.schemas.errors import printable
 
@@ -35,9 +36,9 @@ def marked_up(value: object, most: int = 1000) -> str:
     return text
 
 
-def opening(heading: str, verdict: str, headline: str, entries: Iterable[Entry]) -> Iterator[str]:
-    yield from (f"## {escaped(heading)}", "", f"**{verdict.upper()}**: {escaped(headline, 2000)}", "")
-    for label, sentences in entries:
+def opening(screen: FirstScreen, heading: str) -> Iterator[str]:
+    yield from (f"## {escaped(heading)}", "", f"**{screen.verdict.upper()}**: {escaped(screen.headline, 2000)}", "")
+    for label, sentences in screen.entries:
         yield f"- **{label}:** {' '.join(map(marked_up, sentences))}"
     yield ""
 
@@ -71,8 +72,7 @@ def _section(section: Section, most: int, widest: int) -> Iterator[str]:
 
 
 def _lines(report: Report, most: int, widest: int) -> Iterator[str]:
-    title, headline, entries, _ = report.screen
-    yield from opening(f"Receipt: {title}" if title else "Receipt", report.audit.verdict, headline, entries)
+    yield from opening(report.screen, f"Receipt: {report.screen.title}" if report.screen.title else "Receipt")
     for section in [*report.leading, *report.others]:
         yield from _section(section, most, widest)
     yield from ("To verify it:", "", *_code([report.verify], 1000))

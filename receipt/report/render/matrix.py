@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from receipt.report.content.matrix import Matrix, Row
+from receipt.report.content.section import Section
 from receipt.report.render import markdown, terminal
 from receipt.share.gate import Gate
 
 EQUIPMENT = ("Hardware", "Driver", "Engine", "Model", "Signer")
-ROW_FACTS = ("reason", "is_baseline", "excuses", "odd_in", "hardware", "driver", "engine", "model")
+ROW_FACTS = ("reason", "is_baseline", "caveats", "odd_in", "hardware", "driver", "engine", "model")
 
 
 def render(matrix: Matrix, form: str) -> str:
@@ -21,7 +22,14 @@ def render(matrix: Matrix, form: str) -> str:
         return json.dumps(gate.value(_as_json(matrix)))
     if form == "text":
         return gate.text("\n".join(_as_text(matrix)))
-    return gate.text(_as_html(matrix) if form == "html" else _as_markdown(matrix)).rstrip("\n")
+    section = Section.of_columns("", matrix.columns, graded=1)
+    if form == "html":
+        from receipt.report.render.page import fill
+
+        return gate.text(fill("matrix.html.j2", matrix.screen, section=section, reasons=matrix.reasons))
+    lines = [*markdown.opening(matrix.screen, "Receipts"), *markdown.table(section.columns, section.rows, 400)]
+    lines += [f"- **{row.verdict}** {markdown.escaped(f'{row.path}: {row.reason}')}" for row in matrix.reasons]
+    return gate.text("\n".join(lines).rstrip())
 
 
 def _as_json(matrix: Matrix) -> dict[str, Any]:
@@ -35,8 +43,7 @@ def _as_json(matrix: Matrix) -> dict[str, Any]:
 
 def _as_text(matrix: Matrix) -> Iterator[str]:
     """To fit a terminal, a column that is the same in every row is printed once, above the table."""
-    yield from terminal.entry(matrix.verdict.upper(), [matrix.headline], matrix.verdict)
-    yield from ("", *terminal.entries(matrix.overview))
+    yield from terminal.opening(matrix.screen)
     columns = matrix.columns
     for name in filter(columns.get, EQUIPMENT):
         values = {cell for cell, row in zip(columns[name], matrix.rows, strict=True) if row.intact}
@@ -48,20 +55,3 @@ def _as_text(matrix: Matrix) -> Iterator[str]:
         yield ""
     for row in matrix.reasons:
         yield from terminal.entry(row.verdict, [f"{row.path}: {row.reason}"], row.verdict)
-
-
-def _as_markdown(matrix: Matrix) -> str:
-    columns = matrix.columns
-    lines = list(markdown.opening("Receipts", matrix.verdict, matrix.headline, matrix.overview))
-    lines += markdown.table(list(columns), zip(*columns.values(), strict=True), 400)
-    lines += [f"- **{row.verdict}** {markdown.escaped(f'{row.path}: {row.reason}')}" for row in matrix.reasons]
-    return "\n".join(lines)
-
-
-def _as_html(matrix: Matrix) -> str:
-    from receipt.report.render.page import Frame, fill
-
-    columns = matrix.columns
-    frame = Frame(matrix.verdict, "Receipts", matrix.headline, matrix.overview)
-    rows = list(zip(*columns.values(), strict=True))
-    return fill("matrix.html.j2", frame, columns=list(columns), rows=rows, reasons=matrix.reasons)

@@ -9,7 +9,7 @@ import click
 
 from receipt.auditors import Audit, Case, Finding, counted, shortened, tested_claims
 from receipt.report.content import exploration, reuse, speed, suite, trust
-from receipt.report.content.first_screen import first_of_each_rule, first_screen
+from receipt.report.content.first_screen import FirstScreen, first_of_each_rule, first_screen
 from receipt.report.content.section import Entry
 from receipt.schemas.errors import printable
 
@@ -46,19 +46,20 @@ def entry(label: str, texts: Iterable[str], level: str | None = None) -> Iterato
 def render(audit: Audit, explored: bool = False) -> Iterator[str]:
     """An `explored` run has no workloads worth timing, so its coverage and first-token times are shown instead."""
     case, screen = audit.case, first_screen(audit, with_conditions=explored)
-    yield from entry(audit.verdict.upper(), [screen.headline], audit.verdict)
-    yield ""
-    yield from entries(screen.entries)
-    yield from ("", FOLD)
-    paragraphs = [_findings(audit.findings), entries(screen.rest)]
+    yield from (*opening(screen), "", FOLD)
+    paragraphs = [_findings(audit.findings), _entries(screen.rest)]
     if case:
         paragraphs += [_first_token(case) if explored else _timings(case), _details(case, explored)]
-    for paragraph in [*paragraphs, entries(trust.identity(audit))]:
+    for paragraph in [*paragraphs, _entries(trust.identity(audit))]:
         if lines := list(paragraph):
             yield from ("", *lines)
 
 
-def entries(found: Iterable[Entry]) -> Iterator[str]:
+def opening(screen: FirstScreen) -> Iterator[str]:
+    yield from (*entry(screen.verdict.upper(), [screen.headline], screen.verdict), "", *_entries(screen.entries))
+
+
+def _entries(found: Iterable[Entry]) -> Iterator[str]:
     for label, sentences in found:
         yield from entry(label, [" ".join(sentences)])
 
