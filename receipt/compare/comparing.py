@@ -35,7 +35,7 @@ from receipt.share.gate import Gate
 
 WARM_UP_TOKENS, LOOK_TOKENS = 64, 256
 PROMPT_LENGTHS = (1024, 512, 256, 128)  # The longest is used whose evidence fits into its share of the time.
-EVIDENCE_SHARE, EVIDENCE_REQUESTS = 0.2, 100  # for each side; about that many requests are cold
+EVIDENCE_SHARE, EVIDENCE_REQUESTS = 0.2, 55  # for each side; about that many requests are cold
 COLD_FOR_EACH, LEAST_RESENT, MOST_RESENT, RESENT_REPLY_TOKENS = 5, 4, 24, 16  # of the suite's requests
 PAIRS_BEFORE_ASKING = 4  # With fewer, the interval can't average over starts.
 MOST_PAIRS = 40  # A server that starts at once would otherwise fill the bundle with its logs.
