@@ -74,6 +74,14 @@ def similar(length: int, other: int) -> bool:
     return max(length, other) <= limits.SIMILAR_LENGTH * min(length, other)
 
 
+def _noisiest_kinds(controls: list[Distance]) -> list[Distance]:
+    """Batching adds noise, and so does a long stretch of tokens that took other kernels. A hit may have both."""
+    kinds = grouped(controls, lambda control: (control.concurrent, control.moved_tokens >= limits.LONG_STRETCH))
+    sizable = [kind for kind in kinds.values() if len(kind) >= limits.LEAST_FOR_A_SCALE]
+    least = max(map(usual_nats, sizable), default=0.0) / GROUP_MARGIN
+    return [control for kind in kinds.values() if usual_nats(kind) >= least for control in kind]
+
+
 class Scale:
     """The noise of one build, for replies that ran alone or for those that ran beside others."""
 
@@ -81,22 +89,18 @@ class Scale:
         self.controls = alone + batched
         self.reach = min(max(control.largest for control in self.controls), limits.MOST_REACH_NATS)
         self.has_batches = bool(batched)
-        # A batch adds its own noise to that of a cache hit, so the noisier kind of control sets the scale.
-        kinds = [self._telling(kind) for kind in (alone, batched) if kind]
-        self._usual = max(kinds, key=lambda kind: (len(kind) >= limits.LEAST_FOR_A_SCALE, median(by_prompt(kind))))
+        # On a noisy engine, a control that stood still merely took the same kernels as its reference.
+        telling = list(filter(moved, self.controls)) if self.reach > FLOOR_NATS else self.controls
+        self._usual = _noisiest_kinds(telling)
         self.nats = median(by_prompt(self._usual))
         self.prompts = len(by_prompt(self.controls))
         self._shapes = {(control.generation.asked.model, control.length) for control in self.controls}
         moves = sorted(move for control in self._usual for move in control.moves)
         self.steady_limit = max(FLOOR_NATS, limits.REPLY_LIMIT * moves[int(0.95 * len(moves))])
-        spikes = sum(move > self.steady_limit for move in moves)
-        self._spike_share = (spikes + 1) / (len(moves) + 1)
-        self._calm_positions = 0 if spikes else len(moves)
+        is_spike = [move > self.steady_limit for control in telling for move in control.moves]
+        self._spike_share = (sum(is_spike) + 1) / (len(is_spike) + 1)
+        self._calm_positions = 0 if any(is_spike) else len(is_spike)
         self.doubt_limit = limits.REPLY_LIMIT * max(self.reach, FLOOR_NATS)
-
-    def _telling(self, controls: list[Distance]) -> list[Distance]:
-        """On a noisy engine, a control that stood still merely took the same kernels as its reference."""
-        return (list(filter(moved, controls)) if self.reach > FLOOR_NATS else []) or controls
 
     def stands_for(self, reply: Distance) -> bool:
         """Whether a control named the same model and had a prompt of a similar length."""

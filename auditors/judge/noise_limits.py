@@ -32,6 +32,7 @@ MOST_REACH_NATS = 1.25  # One position of a control that moved further counts as
 # The least evidence for a pass
 LEAST_PROMPTS, LEAST_POSITIONS = 8, 24  # among the hits, and again among the controls
 LEAST_FOR_A_SCALE = 4  # prompts, before controls can fail anything that isn't gross
+LONG_STRETCH = 32  # Controls that moved this many tokens into their prompt are a kind of their own.
 LEAST_CANARIES = 4
 LEAST_CAUGHT_SHARE = 1 / 3  # Were that share of eight hits to fail alone, one of them would in 19 runs of 20.
 SIMILAR_LENGTH = 1.8  # A control or a canary stands for prompts up to this many times as long or as short.

@@ -126,7 +126,7 @@ class _Test:
 
     def _group_fails(self, title: str, members: list[Distance], tail: float) -> bool:
         for scale, alike in self._noise.by_scale(members).items():
-            if all(pair.largest <= FLOOR_NATS for pair in alike):
+            if not any(map(_in_question, alike)):
                 continue
             failing = [excess for excess in scale.excesses(alike, tail) if excess.fails]
             # What would fail on the whole, if nothing else were tested, is a doubt.
@@ -188,8 +188,8 @@ class _Test:
 
 
 def _in_question(pair: Distance) -> bool:
-    """Whether the reply needs the noise as an excuse."""
-    return pair.largest > FLOOR_NATS or pair.logprobs_explain
+    """Whether the reply needs the noise as an excuse. A tie that a smaller move decided needs none."""
+    return pair.largest > FLOOR_NATS
 
 
 def _workload(pair: Distance) -> str:

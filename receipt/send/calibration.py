@@ -21,7 +21,8 @@ SIMILAR = 1.4  # A control stands for candidates whose prompts are within this f
 ENOUGH_WITHOUT_DEADLINE, ENOUGH = 16, 40
 SPARE = 2  # beyond the least that the auditor takes, because a reply may end too soon to count
 LEAST_TOGETHER, MOST_TOGETHER = 4, 8  # controls that are sent at once
-MOST_SUSPECTS = 4  # hits that get controls of their own, after which a fault is plain enough
+# A hit that moved this many times as far as any control gets controls of its own, until a fault is plain enough.
+SUSPICIOUS, MOST_SUSPECTS = 1.25, 8
 SHARE_OF_TIME = 0.25  # Beyond the least that is needed, controls and canaries are sent only up to this share.
 
 
@@ -56,10 +57,10 @@ class Calibration:
         self._recent: deque[Answer] = deque(maxlen=4 * ENOUGH)  # references
         self._spare: deque[Answer] = deque(maxlen=4 * ENOUGH)  # those of them that have no control yet
         self._compared: dict[Shape, Answer] = {}  # the references of the candidates since the last top-up
-        self._suspects: dict[Shape, Answer] = {}  # those whose candidates moved by enough to matter
+        self._suspects: list[tuple[float, Answer]] = []  # those whose candidates moved by enough to matter, and how far
         self._crowded: dict[Shape, int] = {}  # for those whose candidates moved in a crowd, its size
         self._controlled, self._canaried, self._controlled_together = (Counter[Shape]() for _ in range(3))
-        self._examined: set[Shape] = set()
+        self._examined: set[Answer] = set()
         self._reach = 0.0  # the furthest that a control has moved
         self._spent_s = 0.0
         self._extra_shift = SHIFT
@@ -78,8 +79,8 @@ class Calibration:
             self.needed = True
             if in_flight > 1:
                 self._crowded[_shape(reference)] = in_flight
-        if (largest_move(reference.reply, candidate.reply) or 0) > FLOOR_NATS:
-            self._suspects[_shape(reference)] = reference
+        if (move := largest_move(reference.reply, candidate.reply) or 0) > FLOOR_NATS:
+            self._suspects.append((move, reference))
 
     def owed_s(self, tokens: int, in_flight: int = 1) -> float:
         """The time for the controls and the canary that a candidate of this length would make necessary."""
@@ -105,16 +106,17 @@ class Calibration:
             enough = ENOUGH if self._has_deadline else ENOUGH_WITHOUT_DEADLINE
             if _count_like(_shape(reference), self._controlled) < enough:
                 self.measure(reference, with_canary=2 * self._canaried.total() <= self._controlled.total())
-        while self._suspects:
-            _, reference = self._suspects.popitem()
-            if self._reach <= FLOOR_NATS and len(self._examined) < MOST_SUSPECTS:
+        for move, reference in sorted(self._suspects, key=lambda suspect: -suspect[0]):
+            if move > SUSPICIOUS * self._reach and len(self._examined) < MOST_SUSPECTS:
                 self.examine(reference)
+        self._suspects.clear()
 
     def examine(self, reference: Answer) -> None:
-        """For a hit that moved while the controls stood still: try to make a control of its very length move."""
-        if _shape(reference) not in self._examined and self._has_time(reference, 4):
-            self._examined.add(_shape(reference))
-            self.measure(reference)
+        """For a hit that moved further than the controls: try to make a control of its very length move as far."""
+        if reference not in self._examined and self._has_time(reference, 4):
+            self._examined.add(reference)
+            if not self._controlled[_shape(reference)]:
+                self.measure(reference)
             self.measure(reference, shift=LONG_SHIFT)
 
     def measure_more(self, number: int, references: Sequence[Answer] = (), with_canaries: bool = False) -> None:

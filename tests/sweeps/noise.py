@@ -29,15 +29,17 @@ def on_simulator(given, seeds):
 
 def on_llama(given, seeds):
     for name in given.only or noise_llama.HEALTHY:
-        with noise_llama.llama_server(_model(given), noise_llama.HEALTHY[name]) as (url, _):
+        with noise_llama.llama_server(_model(given), noise_llama.HEALTHY[name]) as (url, _, _):
             for seed in seeds:
                 yield name, seed, _kept(given, name, seed, noise_llama.qualified(url, seed, given.seconds))
 
 
 def with_stale_token(given, seeds):
-    with noise_llama.llama_server(_model(given), noise_llama.STALE_TOKEN) as (url, slots):
+    with noise_llama.llama_server(_model(given), noise_llama.STALE_TOKEN) as (url, slots, server):
         for seed in seeds:
-            traffic = noise_llama.qualified(url, seed, given.seconds, noise_llama.StaleToken(url, slots, seed))
+            harmful, before_s = noise_llama.StaleToken(url, slots, seed), sum(server.cpu_times()[:2])
+            traffic = noise_llama.qualified(url, seed, given.seconds, harmful)
+            print(f"The server worked for {sum(server.cpu_times()[:2]) - before_s:.0f} s.")
             yield "stale-token", seed, _kept(given, "stale-token", seed, traffic)
 
 

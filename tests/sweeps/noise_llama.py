@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 
 from receipt.qualify.explore import Explorer
 from receipt.schemas import dialect_of
@@ -34,12 +35,13 @@ HEALTHY = {
     "batch-edges": ("-np", 1, "-ub", 128, "-fa", "on"),  # `qualify` sends prompts of 128, 256 and 512 tokens
 }
 STALE_TOKEN = ("-np", 1, "-fa", "on", "--cache-ram", 0)
+MOST_REQUESTS = 10_000  # With a limit, a run keeps all its traffic in memory and sends no filler.
 NO_KEEP_ALIVE = httpx.Limits(max_connections=None, max_keepalive_connections=0)
 
 
 @contextmanager
 def llama_server(model, flags):
-    """Yields the server's URL and its folder of saved slots."""
+    """Yields the server's URL, its folder of saved slots, and its process."""
     with tempfile.TemporaryDirectory() as slots:
         url = f"http://127.0.0.1:{(port := free_port())}"
         command = [program("llama-server"), "-m", model, "--port", port, "--slot-save-path", slots]
@@ -48,7 +50,7 @@ def llama_server(model, flags):
         with subprocess.Popen(list(map(str, command)), env=environment, stderr=subprocess.DEVNULL) as server:
             try:
                 _wait_for(f"{url}/health")
-                yield url, Path(slots)
+                yield url, Path(slots), psutil.Process(server.pid)
             finally:
                 server.terminate()
 
@@ -93,19 +95,22 @@ class Failed(Exception):
     pass
 
 
-def qualified(url, seed, seconds, transport=None, most_requests=10_000):
+def qualified(url, seed, seconds, transport=None):
     """The traffic of one run. With a transport that does harm, the run ends as soon as the auditor fails it."""
     memory = InMemoryRun(transport)
 
     class Watched(Explorer):
         def _play(self, wanted):
-            played = super()._play(wanted)
-            if transport and any(finding.rule == "beyond-noise" for finding in memory.audit().findings):
-                raise Failed
-            return played
+            if transport and client.sent > self.looked_at:
+                self.looked_at = client.sent
+                if any(finding.rule == "beyond-noise" for finding in memory.audit().findings):
+                    raise Failed
+            return super()._play(wanted)
+
+        looked_at = 0
 
     client = Client(Target(url, None, None, 600, memory), logprobs=True, top_logprobs=TOP_LOGPROBS)
-    settings = Settings(seed, seconds, most_requests=most_requests)
+    settings = Settings(seed, seconds, most_requests=MOST_REQUESTS)
     explorer = Watched(client, TimeBudget(seconds), settings, [], lambda _: None)
     with suppress(Failed):
         explorer.run()

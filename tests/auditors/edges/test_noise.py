@@ -32,6 +32,14 @@ def test_it_takes_four_batched_controls_to_outweigh_those_that_ran_alone(batched
     assert noise.noise.scale(noise.distances.pairs[-1]).nats == pytest.approx(nats, rel=1e-4)
 
 
+@pytest.mark.parametrize(("long_ones", "expected"), [(0, BEYOND), (4, [])])
+def test_hits_may_move_as_far_as_controls_that_computed_a_long_stretch_apart(long_ones, expected):
+    experiment = Ruled(reply_tokens=40).more(hit=2, canary=8)
+    for topic in range(long_ones):
+        experiment.control(topic, 2, moved=32)
+    assert rules(experiment.audit()) == expected
+
+
 def with_move(experiment, nats, positions, topic=0, rank=None, **options):
     """One more hit, in which all listed tokens, or the one of that rank, are less likely at these positions."""
     steps = list(experiment.replies[topic])
