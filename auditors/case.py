@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from receipt.auditors.bundle.manifest import Record
 from receipt.auditors.bundle.policy import Policy
+from receipt.auditors.facts.attempts import last_refusals, unanswered
 from receipt.auditors.facts.reuse import Crossing, Stop, crossings, stops
 from receipt.auditors.facts.timings import Timing, Trial, find_trials, summarise
 from receipt.auditors.facts.totals import Total, totals
 from receipt.auditors.findings import Finding
-from receipt.auditors.judge.attempts import last_refusals, unanswered
 from receipt.auditors.judge.baseline import Matches
 from receipt.auditors.judge.comparison import Comparison, Comparisons, Counts, is_hit
 from receipt.auditors.judge.gaps import Gap
@@ -57,11 +57,6 @@ class BaselineComparison:
     workloads: Speeds
 
     @cached_property
-    def against_itself(self) -> list[Generation]:
-        """The replies whose baseline is the very server that gave them."""
-        return [comparison.candidate for comparison in self.compared if self.matches.from_one_server(comparison)]
-
-    @cached_property
     def unmeasured_gaps(self) -> dict[Generation, Gap]:
         """The largest gap in each reply that has the baseline's tokens, where no controls could judge that gap."""
         unmeasured = [c for c in self.compared.graded(Grade.EXACT) if c.gaps and not c.distance]
@@ -104,7 +99,7 @@ class Case:
     @cached_property
     def rests_on_baseline(self) -> bool:
         """Whether the baseline is all that the run must be compared with, because it has no cache-off mode to meet."""
-        if not self.against or self.against.against_itself:
+        if not self.against or self.against.matches.share_a_server():
             return False
         return not (self.candidates and (self.outside or self.run.declared_references))
 

@@ -11,8 +11,8 @@ from receipt.auditors.checks.differences import (
     candidates_of,
     describe_difference,
 )
+from receipt.auditors.facts.attempts import never_answered, unanswered
 from receipt.auditors.findings import Reason, Rule
-from receipt.auditors.judge.attempts import never_answered, unanswered
 from receipt.auditors.judge.comparison import Comparison
 from receipt.auditors.judge.divergence import LOCATED
 from receipt.auditors.judge.question import Grade
@@ -175,11 +175,6 @@ def _excused(case: Case, against: BaselineComparison) -> Iterator[Reason]:
         yield EXCUSED.found(
             f"{cause} {'does' if len(fixed) == 1 else 'do'}.", "That difference counts as a fix.", fixed
         )
-    if own := against.against_itself:
-        cause = "One server process is both the baseline and the candidate, so the baseline excuses and proves nothing."
-        yield LIMITED.found(
-            cause, "Start each side with `receipt serve`, or record each in a bundle of its own.", own[:1]
-        )
     if unpinned := [g for g in against.compared.by_candidate if not against.matches.ours.weights_of(g)]:
         cause = "Neither side's weights are pinned, so only the replies themselves show that both ran one model."
         yield LIMITED.found(cause, "Name the model file with --pin.", unpinned[:1])
@@ -195,9 +190,17 @@ def _state_of_the_baseline(case: Case, against: BaselineComparison) -> Iterator[
     elif not baseline.is_mode and suite.exit_status:
         cause = f"The baseline's suite exited {suite.exit_status}, so it may be incomplete."
         yield UNUSABLE.found(cause, "Record it again.")
+    is_own = against.matches.share_a_server()
+    if is_own:
+        cause = "One server process is both the baseline and the candidate, so the baseline excuses and proves nothing."
+        yield LIMITED.found(cause, "Start each side with `receipt serve`, or record each in a bundle of its own.")
     if faults := [finding for finding in baseline.findings if finding.level == "fail" and finding.check != "run"]:
         checks = listed(dict.fromkeys(finding.check for finding in faults))
-        cause = f"{sentence(baseline.name)} has faults of its own ({checks})."
-        yield EXCUSED.found(cause, f"The first is: {shortened(faults[0].message, 300)}")
+        cause = f"{sentence(baseline.name)} has faults of its own ({checks})"
+        first = f"The first is: {shortened(faults[0].message, 300)}"
+        if is_own:
+            yield UNSETTLED.found(f"{cause}, on the very server that the candidate ran on.", first)
+        else:
+            yield EXCUSED.found(f"{cause}.", first)
     if not baseline.is_mode and case.run.baseline_side:
         yield REPLACED.found("This run's own baseline mode was left out, because --baseline names another baseline.")

@@ -1,18 +1,19 @@
 """The way from generations to grades: is each reply as good as the one that it is held against, and as fast?
 
-Read it in this order:
+Read it in this order. The first five steps are all that a bit-exact engine meets.
 
 1. `question.py`: the three things that a reply can be held against, and the grades that it can get.
 2. `pairing.py`, `baseline.py` and `earlier.py`: which two replies are set side by side, for each question.
    `resends.py` finds the requests that are only timed.
-3. `comparison.py`: what two such replies show. `agreement.py` compares their outputs, and `gaps.py` their numbers.
-4. `grading.py`: the only place where a difference can be excused. It asks `noise_test.py` whether the engine's own
-   arithmetic explains one, and `divergence.py` by what margins two replies parted.
-   The noise test has `distances.py` measure each reply, `noise.py` set it against the controls, and
-   `noise_evidence.py` ask whether there is enough for a pass. Its limits are all in `noise_limits.py`.
+3. `comparison.py`: what two such replies show. `agreement.py` compares their outputs, `gaps.py` their numbers, and
+   `divergence.py` finds where they part.
+4. `grading.py`: whether a difference is excused, by noise or by the policy's tolerance.
 5. `inheritance.py`: what a baseline's own faults change about those grades.
-6. `speed.py`: one side's time beside the other's, over the equal work of `work.py`, with the interval of `ratio.py`.
-   `workloads.py` does that for two whole runs, and `drift.py` holds a server's times against its own earlier ones.
+6. `noise_test.py`: whether the engine's own arithmetic explains a difference. Read `noise_limits.py` beside it. It
+   rests on `distances.py`, `noise.py` and `ranks.py`, and returns a `judgement.py`. `noise_evidence.py` and
+   `read_back.py` say whether the run would have caught a fault.
+7. `speed.py`: whether one side is slower. It rests on `work.py` for equal work, and on `ratio.py` and `student.py`
+   for the interval. `workloads.py` asks that of two whole runs, and `drift.py` of one server over time.
 
 `checks/` then turns the grades into findings, and `checks/coverage.py` asks whether there are enough of them.
 

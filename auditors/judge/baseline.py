@@ -93,12 +93,12 @@ class Matches(NamedTuple):
         due = [generation for generation in side.generations if generation not in side.pairs.only_timed]
         return [generation for generation in due if generation.labels.is_yardstick] if by_yardstick else due
 
-    def from_one_server(self, comparison: Comparison) -> bool:
-        """Whether one process gave both replies. Its agreement with itself excuses nothing."""
-        twin, reply = comparison.sides
-        return (
-            self.ours.run.bundle is self.theirs.run.bundle and reply.server is not None and reply.server == twin.server
-        )
+    def share_a_server(self) -> bool:
+        """Whether one process served both sides. Then it is held against itself, which excuses and proves nothing."""
+        if self.ours.run.bundle is not self.theirs.run.bundle:
+            return False
+        by_role = grouped(self.ours.run.generations, lambda generation: generation.labels.role)
+        return bool({g.server for g in by_role["baseline"]} & {g.server for g in by_role["candidate"]} - {None})
 
 
 def match(ours: Side, theirs: Side) -> Matches:
@@ -114,17 +114,13 @@ def match(ours: Side, theirs: Side) -> Matches:
     return Matches(ours, theirs, repeats, other_weights)
 
 
-def is_repeat(generation: Generation, policy: Policy) -> bool:
-    """Whether its server had been sent enough of the prompt for a hit. That is up to the suite, not the engine."""
-    return generation.history.shared_share >= policy.hit_share and not generation.history.after_flush
-
-
 def warmth(generation: Generation, policy: Policy) -> Warmth:
     """Whether the reply was a cache hit. An unknown count is never taken for a miss."""
     if generation.cached.tokens == 0:
         return Warmth.COLD
     if generation.cached.share is None:
-        return Warmth.UNKNOWN_AGAIN if is_repeat(generation, policy) else Warmth.UNKNOWN_FIRST
+        is_repeat = generation.history.shared_share >= policy.hit_share and not generation.history.after_flush
+        return Warmth.UNKNOWN_AGAIN if is_repeat else Warmth.UNKNOWN_FIRST
     return Warmth.WARM if generation.cached.share >= policy.hit_share else Warmth.COLD
 
 

@@ -63,9 +63,9 @@ def shared_with_baseline(matches: Matches, beside: Comparisons, policy: Policy) 
 
     A policy that demands exactness lets nothing be inherited.
     """
-    if not policy.noise:
+    if not policy.noise or matches.share_a_server():
         return []
-    return [c for c in beside.graded(Grade.EXACT) if not c.surplus and not matches.from_one_server(c)]
+    return [comparison for comparison in beside.graded(Grade.EXACT) if not comparison.surplus]
 
 
 def inherit(matches: Matches, shared: Sequence[Comparison], policy: Policy) -> Comparisons:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from receipt.auditors.judge import agreement
 from tests.auditors.test_baseline import WRONG, prompts, send, warm
 from tests.auditors.test_baseline_noise import box
 from tests.drafts import PROMPT, Draft, rules, whole
@@ -32,6 +33,12 @@ class TestAServerIsNotItsOwnBaseline:
             draft.ask(warm(), f"Another {PROMPT}", expect="zebra")
 
         assert (Sides("mode").run(suite, suite).audit().verdict, one_process(suite).audit().verdict) == ("pass", "fail")
+
+    def test_a_fault_that_showed_only_while_it_was_called_the_baseline_is_no_fix(self):
+        draft = Draft()
+        FAULTY(draft.mark("base", "baseline"))
+        cold_then_warm(draft.mark("new"))
+        assert (draft.audit().verdict, "baseline-unsettled" in rules(draft.audit())) == ("inconclusive", True)
 
     def test_its_agreement_with_itself_proves_nothing(self):
         assert rules(one_process(send(warm(WRONG))).audit()) == ["baseline-proves-less", "too-little-compared"]
@@ -102,3 +109,10 @@ def test_two_boxes_need_only_their_yardstick_in_common(workload, verdict):
         return sending
 
     assert Sides("bundle").run(suite(range(5)), suite(range(5, 20))).audit().verdict == verdict
+
+
+def test_one_prompt_repeated_costs_a_few_comparisons_for_each_reply(monkeypatch):
+    suite, calls, aspects = send(*[whole()] * 100, *[warm(WRONG)] * 100), [], agreement.aspects
+    monkeypatch.setattr(agreement, "aspects", lambda *given: calls.append(1) or aspects(*given))
+    assert Sides("bundle").run(suite, suite).audit().counts["inherited"] == 100
+    assert len(calls) < 10 * 400
