@@ -73,6 +73,7 @@ def command(
         may_flush=allow_flush or owns_server,
         logs=log,
         most_in_flight=max_in_flight,
+        stops_at_failure=policy is None,  # A policy may allow what would otherwise fail.
         model=model,
         api_key_env=api_key_env,
     )

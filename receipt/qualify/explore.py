@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import combinations
 
+from receipt.qualify.early_stop import EarlyStop
 from receipt.qualify.known_answers import KnownAnswers
 from receipt.qualify.scenes import PATTERNS
 from receipt.qualify.soak import Soak
@@ -31,13 +32,13 @@ OPENING = (
     Scene("tiny-reply"),
 )
 CORE = (
+    Scene("conversations", tokens=320, width=4),
     Scene("removed-middle", tokens=512),
     Scene("regrow", tokens=1536),
-    Scene("conversations", tokens=320, width=4),
+    Scene("own-reply"),
     Scene("late-twins", Kind.ADAPTER),
     Scene("cancel-extend"),
     Scene("early-branch", tokens=1536),
-    Scene("own-reply"),
     Scene("crowd", width=12),
     Scene("cancel-decode", Kind.FACT),
     Scene("rewind"),
@@ -69,6 +70,7 @@ class Explorer:
     ) -> None:
         """Looks at the server first. Raises NoVerdict if there is no point in going on."""
         self._client, self._budget, self._settings = client, budget, settings
+        self._say = say
         self._chance = random.Random(settings.seed)
         self._factory = PromptFactory(client, settings.seed)
         look = FeatureFinder(client, self._factory, budget, settings)
@@ -84,15 +86,25 @@ class Explorer:
         self._tried: Counter[object] = Counter()
 
     def run(self) -> None:
+        early_stop = EarlyStop(self._client, self._budget)
+        for _ in self._steps():
+            if self._settings.stops_at_failure and early_stop.has_failed():
+                self._say("the server has failed, so the search ends here.")
+                return
+
+    def _steps(self) -> Iterator[None]:
+        """Does the whole run, and yields after each scene."""
         for scene in OPENING:
             self._yardstick.send_if_due()
             self._play(scene)
+            yield
         known_answers = KnownAnswers(self._client, self._factory, self._budget, self._features)
         known_answers.ask(self.planner.context)
         self._replay_recorded()
         for scene in CORE:
             self._yardstick.send_if_due()
             self._play(scene)
+            yield
         known_answers.ask_longest(self.planner.context)
         soak = Soak(self._client, self.planner, self._factory, self._budget, self._features, self._yardstick)
         most_requests = self._settings.most_requests
@@ -104,6 +116,7 @@ class Explorer:
             scene = min(scenes, key=self._times_tried, default=Scene("repeat"))
             if not self._play(scene) and not self._play(Scene("repeat")):
                 return
+            yield
 
     def _adopted(self, request: Request) -> Request:
         """A request from the user's bundle, with the evidence that this server offers."""

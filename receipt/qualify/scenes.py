@@ -91,8 +91,8 @@ def _opening(text: str, share: float) -> str:
 
 
 def own_reply(stage: SceneContext, scene: Scene, root: Request) -> None:
-    """A prompt followed by its own reply and a little more, then by just that reply, so nothing is left to compute."""
-    for ending in (f" {stage.chance.choice(read_back.WORDS)}", ""):
+    """A prompt followed by just its own reply, which may leave nothing to compute, and one with a word more."""
+    for ending in ("", f" {stage.chance.choice(read_back.WORDS)}"):
         bare = edits.as_completion(root)
         for spelling in _spellings(stage.planner.first(bare).text):
             stage.planner.send(bare.changed(prompt=bare.body["prompt"] + spelling + ending))

@@ -18,6 +18,7 @@ from receipt.schemas.engines import UNKNOWN
 from receipt.send import read_back, variants
 from receipt.send.client import Client
 from receipt.send.displacement import displace
+from receipt.send.edits import as_completion
 from receipt.send.operations import CHAT, Answer, Label, Request
 from receipt.send.prompts import Story, conversation
 from receipt.send.target import SendError
@@ -184,6 +185,8 @@ class Controls:
                 "Start it with its cache off and run the probe with --controls in a reference mode. Then start it with"
                 " its cache on, and run the probe with the same --cases and without --controls.",
             )
+        if target.engine.cold_only_bare:
+            request = as_completion(request)
         expect = request.label.expect if workload == "_reference" else ""
         return replace(
             request.changed(**switch), label=Label(workload, 0, expect=expect, mode=COLD_MODE, role="reference")

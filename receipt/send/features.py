@@ -32,6 +32,7 @@ TRIED_LENGTHS = (112, 176, 320, 1152, 4608, 18432)  # Some engines cache nothing
 ALWAYS_TRIED = 320  # however slow the server is, because a cache block may hold 256 tokens
 LONGEST_TRY_S = 45  # for one of those lengths
 LOOK_TOKENS = 3
+PROMPTS_FOR_ONE_CACHE, LONGER_BY = 6, 16
 MOST_REPLICAS = 8  # that are looked for, unless the server states more
 LOGGED_AFTER_S, LOG_TAIL_BYTES = 0.3, 1 << 20
 USUAL_CONTEXT = 4096
@@ -234,9 +235,13 @@ class FeatureFinder:
             switch_works = self._makes_cold(cached, switch)
         if may_guess or engine.salt_field:
             salts_work = self._makes_cold(cached, {salt: secrets.token_hex(8)})
-        can_flush = self._find_flush(guess=not (switch_works or salts_work))
-        flush_works = can_flush and self._stays_cold(cached)
-        can_flush &= flush_works or self._sendings == 1  # Behind a router, a flush reaches only one replica.
+        # Behind a router a flush reaches one replica, and the next request would make it look as if it had failed.
+        has_route = engine is UNKNOWN or (engine.flush and engine.flush.whole)
+        may_flush = bool(self._settings.may_flush and has_route) and self._is_one_cache(self._factory.tokens_in(cached))
+        if may_flush:
+            self._try(cached)  # the requests since may have displaced it
+        can_flush = may_flush and self._find_flush(guess=not (switch_works or salts_work))
+        flush_works = can_flush and self._is_cold(cached)
         self._target.engine = replace(
             self._target.engine,
             cold_request=switch if switch_works else {},
@@ -251,9 +256,13 @@ class FeatureFinder:
         known_zero = answer.cached_tokens is None and self._target.engine.omits_zero
         return answer.complete and (answer.cached_tokens == 0 or known_zero)
 
-    def _stays_cold(self, request: Request) -> bool:
-        """Whether it is cold on every replica."""
-        return all(self._is_cold(request) for _ in range(self._sendings))
+    def _is_one_cache(self, tokens: int) -> bool:
+        """Whether new prompts hit at their first repeat. Behind a router they may not, even if one did by luck."""
+        for _ in range(PROMPTS_FOR_ONE_CACHE if self._sendings == 1 else 0):
+            self._try(request := self._factory.request(self._factory.story(tokens + LONGER_BY)))
+            if not self._try(request).hit:
+                return False
+        return self._sendings == 1
 
     def _makes_cold(self, cached: Request, fields: dict[str, Any]) -> bool:
         """Whether these fields turn a hit into a miss."""
@@ -261,7 +270,7 @@ class FeatureFinder:
         if not (last.hit and last.request.body.get("messages") == cached.body["messages"]):
             for _ in range(self._sendings):
                 self._try(cached)  # the requests since may have displaced it
-        return self._stays_cold(cached.changed(**fields))
+        return all(self._is_cold(cached.changed(**fields)) for _ in range(self._sendings))
 
     def _can_displace(self, tokens: int, bare: bool) -> bool:
         """Whether a few short prompts push a cached one out. The target keeps that way only if they do."""
@@ -271,7 +280,7 @@ class FeatureFinder:
         if self._sendings > 1 or not self._try(request).hit:
             return False
         engine = self._target.engine
-        self._target.engine = replace(engine, displaced_by=FILLERS)
+        self._target.engine = replace(engine, displaced_by=FILLERS, cold_only_bare=bare)
         if displace(self._client) and self._is_cold(request):
             return True
         self._target.engine = engine

@@ -12,6 +12,7 @@ from receipt.auditors import BUSY
 from receipt.send.budget import MOST_KEPT_S, TimeBudget
 from receipt.send.calibration import Calibration
 from receipt.send.client import Client
+from receipt.send.confirmation import ask_references_again
 from receipt.send.controls import Controls
 from receipt.send.edits import as_completion
 from receipt.send.factory import REPLY_TOKENS, PromptFactory
@@ -138,6 +139,8 @@ class Planner:
     def _remedy(self, memory: InMemoryRun) -> bool:
         """Returns whether anything was sent."""
         audit, sent = memory.audit(), self._client.sent
+        if audit.case and ask_references_again(self._client, memory, audit.case):
+            return True
         tried = set()
         for finding in audit.findings:
             remedy = REMEDIES.get(finding.rule) or REMEDIES.get(finding.check)

@@ -15,5 +15,6 @@ class Settings:
     needs_counts: bool = True
     most_in_flight: int = MOST_IN_FLIGHT
     most_requests: int | None = None  # if set, the run ends after that many, and is not spread over its time
+    stops_at_failure: bool = False
     model: str | None = None
     api_key_env: str = "OPENAI_API_KEY"

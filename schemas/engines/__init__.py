@@ -87,6 +87,7 @@ class Engine:
     cold_request: dict[str, Any] = field(default_factory=dict)  # fields that keep one request from the cache
     cold_request_ignored_on: list[str] = field(default_factory=list)
     displaced_by: int = 0  # this many short prompts push every other out of the cache
+    cold_only_bare: bool = False  # those leave the start of the chat template there, so a chat is never cold
     adapters_route: str | None = None  # lists the adapters, which a request chooses with `lora`
     salt_field: str | None = None  # a fresh value here forces a miss
     evidence_request: dict[str, Any] = field(default_factory=dict)  # fields that ask a chat for IDs or logprobs

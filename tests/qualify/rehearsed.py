@@ -31,8 +31,11 @@ PROMISES = {
 DELAYS = ("--prefill-us", 10, "--decode-ms", 0.2)  # enough for requests to overlap
 
 
-def target_of(options):
-    memory = InMemoryRun(Simulator(*DELAYS, *options))
+def target_of(options, server=None):
+    """`server` is a URL or a transport. By default it is the simulator with these options."""
+    if isinstance(server, str):
+        return Target(server, None, None, 600, memory := InMemoryRun()), memory
+    memory = InMemoryRun(server or Simulator(*DELAYS, *options))
     return Target("http://127.0.0.1:1", None, None, 600, memory), memory
 
 
@@ -67,9 +70,12 @@ class Impatient(Explorer):
 class Qualified:
     """By default only the core is sent, and time is no limit, so that a busy machine changes nothing."""
 
-    def __init__(self, *options, seed=0, policy="", recorded=(), seconds=36_000, until_caught=False, **settings):
+    def __init__(
+        self, *options, seed=0, policy="", recorded=(), seconds=36_000, until_caught=False, server=None, **settings
+    ):
         self.options, self.said, self.refusal = options, [], None
-        target, memory = target_of(options)
+        finishes = settings.pop("finishes", False)  # whether the auditor is asked what is still lacking
+        target, memory = target_of(options, server)
         self.client = Client(target, logprobs=True, top_logprobs=TOP_LOGPROBS)
         settings = Settings(seed, seconds, **{"may_flush": True, "most_requests": 0} | settings)
         try:
@@ -78,6 +84,8 @@ class Qualified:
             self.explorer.fails = lambda: memory.audit(policy_with_claims(policy)).verdict == "fail"
             with suppress(Caught):
                 self.explorer.run()
+                if finishes:
+                    self.explorer.planner.finish()
         except NoVerdict as refusal:
             self.refusal = refusal
         self._scratch = tempfile.TemporaryDirectory()

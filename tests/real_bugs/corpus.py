@@ -10,7 +10,7 @@ SHIFTING = "-np 1 --cache-reuse 8"
 QUANTISED = f"{SHIFTING} -ctk q8_0 -ctv q8_0 -fa on"
 YARN = f"{SHIFTING} --rope-scaling yarn --rope-scale 4 --yarn-orig-ctx 1024"
 ADAPTERS = "-np 1 --lora adapter-a.gguf --lora adapter-b.gguf --lora-init-without-apply"
-WRONG, DOWN = ("exactness",), ("servers", "responses")
+WRONG, DOWN = ("exactness", "noise"), ("servers", "responses")
 
 
 class Bug(NamedTuple):
@@ -24,6 +24,9 @@ class Bug(NamedTuple):
 BUGS = {
     "stale-checkpoint": Bug(
         "PR 20671", llama(8224, "window", "-np 1"), llama(8606, "window", "-np 1"), triggers.edit_grow_edit, WRONG
+    ),
+    "window-lost-at-a-branch": Bug(
+        "none found", llama(8224, "window", "-np 1"), llama(8606, "window", "-np 1"), triggers.early_branch, WRONG
     ),
     "abort-on-full-hit": Bug(
         "issue 23206", llama(9222, "hybrid", "-np 1"), llama(8606, "hybrid", "-np 1"), triggers.full_hit, DOWN

@@ -1,0 +1,54 @@
+"""A few cheap pairs of the corpus. `make real-bugs` runs all of them, on many seeds."""
+
+import pytest
+
+import receipt
+from receipt.qualify import explore
+from receipt.qualify.stage import Scene
+from receipt.send.factory import Kind
+from tests import support
+from tests.qualify.rehearsed import Qualified
+from tests.real_bugs.corpus import BUGS
+from tests.real_bugs.triggers import symptom
+
+pytestmark = [pytest.mark.slow, pytest.mark.real]
+
+
+def running(server):
+    support.tiny_model(f"{server.model}.gguf")
+    if not server.program.exists():
+        support.missing(f"{server.program}, which .ci/run installs")
+    return server.running()
+
+
+@pytest.mark.parametrize("name", ["stale-checkpoint", "abort-on-full-hit", "other-adapters-keys", "shift-under-yarn"])
+def test_the_bug_is_there_without_us(name):
+    bug = BUGS[name]
+    with running(bug.broken) as url:
+        assert symptom(bug.trigger, url)
+    with running(bug.sound) as url:
+        assert symptom(bug.trigger, url) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "scene"),
+    [("stale-checkpoint", Scene("regrow", tokens=1536)), ("other-adapters-keys", Scene("late-twins", Kind.ADAPTER))],
+)
+def test_a_scene_of_the_core_fails_the_broken_server_and_not_the_sound_one(monkeypatch, name, scene):
+    """The rest of the core is left out and time is no limit, so that a busy machine changes nothing."""
+    assert scene in explore.CORE
+    monkeypatch.setattr(explore, "CORE", [scene])
+    monkeypatch.setattr(explore.KnownAnswers, "_long_cases", lambda *_: None)
+    monkeypatch.setattr(explore.Yardstick, "send_if_due", lambda _: None)
+    verdicts = []
+    for server in (BUGS[name].broken, BUGS[name].sound):
+        with running(server) as url:
+            verdicts.append(Qualified(server=url, may_flush=False, finishes=True).audit.verdict)
+    assert verdicts == ["fail", "pass"]
+
+
+def test_qualify_names_a_crash(tmp_path):
+    with running(BUGS["abort-on-full-hit"].broken) as url:
+        done = support.receipt("qualify", "--url", url, "--seed", 1, cwd=tmp_path)
+    rules = {finding.rule for finding in receipt.audit(tmp_path / "bundle").findings}
+    assert (done.returncode, "server-crashed" in rules) == (1, True), done.stdout
