@@ -1,5 +1,6 @@
 #!/bin/sh
-# Records a baseline and three configurations of real llama-server, and prints their matrix.
+# Records a baseline and three configurations of real llama-server. Prints their matrix against the baseline, and
+# then as peers, with none of them trusted.
 # Usage: MODEL=model.gguf matrix.sh
 set -eu
 server="llama-server -m '$MODEL' --port ${PORT:=18080} -t 1 -c 2048"
@@ -8,8 +9,9 @@ record() { receipt record -o "$1" -- receipt serve --mode on --url "http://127.0
 
 record base ""
 record same ""
-record kv4 "-ctk q4_0 -ctv q4_0" # a 4-bit KV cache computes other numbers
-record slow "-ub 1"              # one token to a batch makes prefill slow
+record rope "--rope-freq-base 20000" # another RoPE base computes other numbers
+record slow "-ub 1"                  # one token to a batch makes prefill slow
 
 printf '[baseline]\nmax_slowdown = 2\n' > gate.toml
-receipt matrix same kv4 slow --baseline base --policy gate.toml
+receipt matrix same rope slow --baseline base --policy gate.toml || true
+receipt matrix base same rope slow --peers --policy gate.toml
