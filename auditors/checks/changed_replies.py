@@ -20,7 +20,7 @@ def drifted_replies(case: Case) -> Iterator[Reason]:
     """Say when the replies first changed."""
     compared = case.over_time
     if changed := compared.graded(Grade.DIVERGED):
-        rule, advice = DRIFTED, "Both were served alike, so look at the sensors and the engine's log for that time."
+        rule, advice = DRIFTED, "Look at the sensors and the engine's log for that time."
     elif changed := compared.graded(Grade.UNSETTLED):
         rule, advice = MAY_HAVE_DRIFTED, "Run it for longer, so that the controls can tell noise from a fault."
     else:
@@ -33,4 +33,4 @@ def drifted_replies(case: Case) -> Iterator[Reason]:
     )
     how = describe_difference(first, compared.located([first])[0], ("earlier", "later"))
     example = f"The first was {first.candidate.title}, beside {first.reference.title}. {how}"
-    yield rule.found(cause, f"{example} {advice}", [first.reference, *candidates_of(changed)])
+    yield rule.found(cause, f"{advice} {example}", [first.reference, *candidates_of(changed)])

@@ -181,7 +181,7 @@ def _unstable_references(case: Case) -> Iterator[Reason]:
         advice = ONE_ENGINE
     if _from_two_steady_engines(case, first, second):
         advice = TWO_ENGINES
-    yield UNSTABLE.found(cause, f"{differing} {advice}", (reference for both in unstable for reference in both))
+    yield UNSTABLE.found(cause, f"{advice} {differing}", (reference for both in unstable for reference in both))
 
 
 def _odd_one_out(group: Group) -> Generation | None:

@@ -146,7 +146,7 @@ UNSTABLE = {
 
 def blames_two_engines(audit):
     assert (audit.verdict, audit.findings[0].rule) == ("inconclusive", "engine-unstable")
-    return audit.findings[0].advice.endswith(TWO_ENGINES)
+    return audit.findings[0].advice.startswith(TWO_ENGINES)
 
 
 @pytest.mark.parametrize("name", UNSTABLE)
