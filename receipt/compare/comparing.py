@@ -125,7 +125,7 @@ class Comparer:
         if not answers[0].complete:
             cause = answers[0].failure or "the reply never ended"
             advice = "See its log. Both sides must speak OpenAI's chat API, and serve the model under one name."
-            raise NoVerdict(f"`{mode}` didn't answer a short chat request: {cause}", advice)
+            raise NoVerdict(f"'{mode}' didn't answer a short chat request: {cause}", advice)
         cold = answers[-1] if answers[-1].complete else answers[0]
         self._token_s = max(self._token_s, (cold.first_output_s or cold.wall_s) / (cold.prompt_tokens or LOOK_TOKENS))
         return answers[-1]
@@ -135,7 +135,7 @@ class Comparer:
         self._pairs += 1
         for side in (self._before, self._after) if self._pairs % 2 else (self._after, self._before):
             if self._pairs == 1 or self._budget.elapsed_s - self._said_s > max(PROGRESS_S, self._budget.seconds / 20):
-                self._progress(f"timing round {self._pairs} of `{side.mode}`.")
+                self._progress(f"timing round {self._pairs} of '{side.mode}'.")
             with side.started() as (client, variables):
                 for request in self._warm_up:
                     client.send(request)
@@ -154,18 +154,18 @@ class Comparer:
         except subprocess.TimeoutExpired:
             suite.kill()
             client.require_alive()
-            raise SuiteFailed(f"The suite hung against `{mode}` for {patience_s:.0f} s.", "See its output.") from None
+            raise SuiteFailed(f"The suite hung against '{mode}' for {patience_s:.0f} s.", "See its output.") from None
         self._longest_suite_s = max(self._longest_suite_s, time.monotonic() - began_s)
         if status:
             client.require_alive()
-            raise SuiteFailed(f"The suite exited {status} against `{mode}`.", "See its output above.")
+            raise SuiteFailed(f"The suite exited {status} against '{mode}'.", "See its output above.")
 
     def _gather_evidence(self) -> None:
-        self._progress("sending `after` greedy requests, with cold references and controls.")
+        self._progress("sending 'after' greedy requests, with cold references and controls.")
         with self._after.started(untimed=True) as (client, _):
             requests = self._timed or self._suites_requests(client)
             steps = evidence.gather(client, [*requests, *self._awkward], self._settings.seed, self._say)
-        self._progress(f"sending `before` the same {len(steps):,} requests.")
+        self._progress(f"sending 'before' the same {len(steps):,} requests.")
         with self._before.started(untimed=True) as (client, _):
             evidence.repeat(client, steps)
 

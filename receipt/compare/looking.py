@@ -19,13 +19,13 @@ def remarks(run: Run) -> Iterator[str]:
     if before.command and not any(Setup.diff([Setup.of([before]), Setup.of([after])])):
         yield "warning: both sides are the same binary with the same flags. Did you rebuild, or mean another path?"
     else:
-        yield from between({f"`{mode}`": [server] for mode, server in sides.items()})
+        yield from between({f"'{mode}'": [server] for mode, server in sides.items()})
     yield from _stale_build(run, after)
     if before.models and after.models and before.models.isdisjoint(after.models):
         raise NoVerdict("The two sides ran different weights, so their replies can't be compared.", "Use one model.")
     answered = [generation for generation in run.on_server[after.id] if generation.complete]
     if all(generation.cached.tokens is None for generation in answered) and not after.engine.omits_zero:
-        raise NoVerdict("`after` doesn't say how much of a prompt was cached.", after.engine.report_advice)
+        raise NoVerdict("'after' doesn't say how much of a prompt was cached.", after.engine.report_advice)
 
 
 def _server(run: Run, mode: str) -> Server:
@@ -37,6 +37,6 @@ def _stale_build(run: Run, after: Server) -> Iterator[str]:
     for pin in run.manifest.pins:
         if stated and pin.name == "git commit" and not pin.node and not str(pin.value).startswith(stated[1]):
             yield (
-                f"warning: `after` says that it was built from {stated[1]}, but this checkout is at"
+                f"warning: 'after' says that it was built from {stated[1]}, but this checkout is at"
                 f" {str(pin.value)[: len(stated[1])]}. If this is the engine's repository, the build is stale."
             )

@@ -45,7 +45,7 @@ def test_a_sampling_suite_is_timed_as_it_is_and_judged_on_greedy_copies(tmp_path
     untimed = [g for g in case.run.judged if g.labels.workload == "untimed"]
     first = next(request for _, request in case.run.requests([untimed[0].id]))
     assert (first.greedy, "harbour" in first.prompt()) == (True, True)
-    assert "Only `before` ran with --cache off" in done.stderr
+    assert "Only 'before' ran with --cache off" in done.stderr
 
 
 @pytest.mark.slow
