@@ -13,7 +13,7 @@ from statistics import median
 from typing import NamedTuple
 
 from receipt.auditors.judge.crowding import Crowding
-from receipt.auditors.judge.work import is_timed, prompt_size
+from receipt.auditors.judge.work import is_timed
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run, grouped
 
@@ -96,17 +96,16 @@ def _requests(sent: list[Generation], skipped: set[Generation], crowding: Crowdi
     """Each request that is like an earlier one, and whether the server was slow at the time."""
     usual: dict[Hashable, list[float]] = defaultdict(list)
     recent: deque[float] = deque(maxlen=RECENT)
-    moments, limits, is_slow = [], [], False
+    moments, limits, looks_slow = [], [], False
     for generation, company in zip(sent, _company(sent), strict=True):
         if generation in skipped or not is_timed(generation) or _computed_size(generation) is None:
             continue
         first_times = usual[_kind(generation), company]
-        if first_times:
+        if len(first_times) > 1:  # A single time may be from just after the server slowed.
             moments.append(Moment([generation], _seconds(generation) / median(first_times)))
             limits.append(max(ANY_LIMIT, YARDSTICK_LIMIT * crowding.at(generation.start_s)))
             recent.append(moments[-1].slowness)
-            is_slow = median(recent) > limits[-1]
-        looks_slow = is_slow or (first_times and recent[-1] > limits[-1])
+            looks_slow = max(recent[-1], median(recent)) > limits[-1]
         if len(first_times) < FIRST and not looks_slow:  # What is usual is never learnt from a slow stretch.
             first_times.append(_seconds(generation))
     around = (moments[max(0, at - RECENT // 2) : at + RECENT // 2 + 1] for at in range(len(moments)))
@@ -133,14 +132,19 @@ def _kind(generation: Generation) -> Hashable:
     """Equal for requests that give the server the same to do. A miss is more work than a hit, and no slowdown."""
     asked, labels = generation.asked, generation.labels
     features = asked.path, asked.model, asked.adapter, asked.reporting, asked.offers_tools, asked.wants_json
-    sizes = prompt_size(generation), _computed_size(generation), round(math.log(_reply_tokens(generation), 1.5))
+    sizes = _step(asked.prompt_bytes), _computed_size(generation), _step(_reply_tokens(generation))
     return labels.mode, labels.workload, features, sizes
+
+
+def _step(amount: float) -> int:
+    """Amounts within a factor of two are alike, which is well inside the limit."""
+    return round(math.log2(max(1, amount)))
 
 
 def _computed_size(generation: Generation) -> int | None:
     """How much of the prompt was computed, in steps. None if there is no count and the prompt may have hit."""
     if (computed := generation.cached.computed) is not None:
-        return round(math.log2(max(0, computed) + 16))
+        return _step(max(0, computed) + 16)
     return -1 if generation.history.shared_share < 0.5 or generation.labels.role == "reference" else None
 
 
@@ -162,4 +166,4 @@ def _company(sent: list[Generation]) -> Iterator[int]:
     ends, ended = [end_s for end_s, _ in by_end], [0.0, *accumulate(amount for _, amount in by_end)]
     for generation, own in zip(sent, works, strict=True):
         together = begun[bisect_left(starts, generation.end_s)] - ended[bisect_right(ends, generation.start_s)]
-        yield round(math.log2(max(1.0, together / own)))
+        yield _step(together / own)

@@ -51,7 +51,7 @@ def is_timed(generation: Generation) -> bool:
     return generation.complete and bool(generation.wall_s)
 
 
-def prompt_size(generation: Generation) -> int:
+def _prompt_size(generation: Generation) -> int:
     """Equal for prompts of about one length."""
     return round(math.log(max(1, generation.asked.prompt_bytes), SIZE_STEP))
 
@@ -64,7 +64,7 @@ def equal_work(ours: Sequence[Generation], theirs: Sequence[Generation], hit_sha
     same_requests = not {g.asked.key for g in ours}.isdisjoint(g.asked.key for g in theirs)
 
     def kind(generation: Generation) -> Hashable:
-        return generation.asked.key if same_requests else prompt_size(generation)
+        return generation.asked.key if same_requests else _prompt_size(generation)
 
     waiting = grouped(filter(is_timed, reversed(theirs)), kind)
     pairs = [Pair(g, waiting[kind(g)].pop()) for g in ours if is_timed(g) and waiting[kind(g)]]

@@ -21,6 +21,7 @@ OPENINGS = "#*([=%+~"  # No other prompt begins with these, so the first sending
 FIRST_ROUND_SHARE = 0.4  # of the whole time; a server too slow for that gets only the first few prompts
 LEAST_PROMPTS = len(LENGTHS) // 2  # which it gets in any case, because two runs must have half in common
 SHARE = 0.1  # of the time, that later rounds take at most
+SUDDEN = 5  # If other traffic shows the server to be this many times slower, a round is sent at once.
 LEAST_ROUNDS, MOST_ROUNDS, USUAL_INTERVAL_S = 12, 100, 30.0
 
 
@@ -38,9 +39,10 @@ class Yardstick:
                 self._requests.append(request)
         self._rounds, self._quickest_s = 0, math.inf
         self._due_s = 0.0  # when the next round is due, on the budget's clock
+        self._last_predicted_s = math.inf
 
     def send_if_due(self) -> None:
-        if self._budget.elapsed_s < self._due_s:
+        if self._budget.elapsed_s < self._due_s and self._predicted_s() <= SUDDEN * self._last_predicted_s:
             return
         self._rounds += 1
         start_s = self._budget.elapsed_s
@@ -49,9 +51,12 @@ class Yardstick:
         # A server that has slowed down keeps its schedule, because those are the rounds that matter most.
         self._quickest_s = min(self._quickest_s, self._budget.elapsed_s - start_s)
         self._planner.settle()
-        seconds = self._budget.seconds
+        seconds, self._last_predicted_s = self._budget.seconds, self._predicted_s()
         interval_s = max(min(seconds / LEAST_ROUNDS, USUAL_INTERVAL_S), seconds / MOST_ROUNDS)
         self._due_s = self._budget.elapsed_s + max(interval_s, self._quickest_s / SHARE)
+
+    def _predicted_s(self) -> float:
+        return sum(map(self._planner.cost_s, self._requests))
 
     def _send_round(self, until_s: float) -> None:
         """Each prompt cold, which times prefill, and then warm, which times the cache and decoding."""

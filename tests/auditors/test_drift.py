@@ -70,6 +70,11 @@ def test_short_requests_that_wait_behind_long_ones_are_no_slowdown():
     assert found(generations) == []
 
 
+def test_a_kind_that_first_comes_after_the_slowdown_does_not_hide_it():
+    new_and_old = [(1, 1.5, {"workload": "new"}), (1, 1.5, {"workload": "new", "key": 1}), (1, 1.5, {})]
+    assert found(in_turn((40, 0.1, {}), *new_and_old[1:], *new_and_old * 6)) == [(6, 15, False)]
+
+
 def test_requests_of_every_size_show_it():
     rng, generations, now = random.Random(0), [], 0
     for number in range(200):
