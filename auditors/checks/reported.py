@@ -28,7 +28,7 @@ def check(case: Case) -> Iterator[Reason]:
     """A bad or lost line makes a run inconclusive, because it may have held the reply that differs."""
     reported = [generation for generation in case.run.generations if generation.reported]
     if reported:
-        ways = {LINE_TARGET if _line(generation) else "`receipt step --reply`" for generation in reported}
+        ways = {LINE_TARGET if _line(generation) else "receipt step --reply" for generation in reported}
         yield OWN_WORD.found(
             f"The suite reported {counted(len(reported), 'reply', 'replies')} itself, through"
             f" {' and '.join(sorted(ways))}. The recorder didn't see them on the wire, so their texts and counts are"

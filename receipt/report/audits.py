@@ -53,8 +53,8 @@ def audit_peers(paths: Sequence[str], terms: Terms) -> Matrix:
         fleet = judge_peers(paths, [row.vote for row in alone], hold)
     rows = []
     for box, standing in enumerate(fleet.standings):
-        row = alone[box] if standing.peer is None else held[standing.voter, standing.peer]
-        rows.append(replace(row, path=paths[box]).with_standing(standing))
+        own = alone[box]
+        rows.append(own.with_standing(standing, own if standing.peer is None else held[standing.voter, standing.peer]))
     return Matrix(rows, None if fleet.typical is None else alone[fleet.typical], among_peers=True)
 
 

@@ -19,7 +19,7 @@ UNKNOWN_MODE = "(unknown)"
 MOST_NAMED = 5
 # Tokens can spell a secret in pieces, and only JSON can be searched for that. So a broken line is cut where they begin.
 TOKENS = re.compile(rb'"(?:\w*token(?:s|_ids)?|\w*logprobs?|(?:\w+_)?ids?)"')
-OVERWRITTEN = "the suite overwrote or removed the file. Append to it, with `>>` in a shell or the mode 'a' in Python"
+OVERWRITTEN = "the suite overwrote or removed the file. Append to it, with >> in a shell or the mode 'a' in Python"
 
 
 class Reported:

@@ -287,7 +287,8 @@ def test_a_pass_says_first_that_nothing_showed_a_working_model(form):
 def test_a_command_in_advice_is_set_as_code_and_a_backtick_in_a_reply_stays_as_it_is():
     draft = Draft().pair(candidate=whole("The `mill` fell.", 999))
     audit = draft.audit()
-    audit.findings.append(Finding("run", "a-rule", "warning", "It is so.", "Run `receipt show`."))
+    audit.findings.append(Finding("run", "a-rule", "warning", "It is so.", "It said `mill`. Run `receipt show`."))
     report = build_report(audit, "")
     for text in (page.render(report), MarkdownIt().render(markdown.render(report))):
-        assert ("<code>receipt show" in text, "`receipt" in text, "`mill`" in text) == (True, False, True)
+        assert ("<code>receipt show" in text, "`receipt" in text, "<code>mill" in text) == (True, False, False)
+        assert "`mill`" in text

@@ -111,7 +111,7 @@ def test_many_divergences_stay_short_and_hide_no_other_fault():
     draft.ask(cached=5000)
     audit = draft.audit()
     lines = list(terminal.render(audit))
-    wanted = {f"{finding.rule or finding.check}:" for finding in audit.findings} | {"more findings"}
+    wanted = {f"{finding.rule}:" for finding in audit.findings} | {"more findings"}
     assert (len(wanted) > 3, [part for part in wanted if part not in "".join(lines)], len(lines) < 70) == (
         True,
         [],
@@ -151,6 +151,7 @@ def test_the_page_in_a_browser(tmp_path):
         assert (fetched, tab.title(), tab.inner_text("#verdict")) == ([path.as_uri()], "Receipt: fail", "FAIL")
         assert (tab.locator("script, img, a, b").count(), tab.locator(".plot > svg").count()) == (0, 4)
         assert all(chart.locator("path").count() for chart in tab.locator(".plot > svg").all())
+        tab.click("#divergences summary")
         left, right = tab.locator(".sides pre").all()
         assert (left.bounding_box()["y"], right.locator("mark").inner_text()) == (
             right.bounding_box()["y"],

@@ -94,7 +94,7 @@ def first_of_each_rule(findings: list[Finding]) -> list[Finding]:
     """These come before any other finding, so that twenty divergences can't hide another fault."""
     firsts: dict[tuple[str, str], Finding] = {}
     for finding in findings:
-        firsts.setdefault((finding.rule or finding.check, finding.level), finding)
+        firsts.setdefault((finding.rule, finding.level), finding)
     return list(firsts.values())
 
 

@@ -57,13 +57,14 @@ class Row:
     def has_caveats(self) -> bool:
         return self.verdict == "pass" and bool(self.caveats)
 
-    def with_standing(self, standing: Standing) -> "Row":
-        """The row with the findings that it has among its peers."""
+    def with_standing(self, standing: Standing, held: "Row") -> "Row":
+        """Its row among its peers. `held` is that of its recording, which another bundle may hold too."""
         findings = standing.findings
-        result = self.result | {"verdict": standing.verdict, "findings": Audit(findings=findings).to_json()["findings"]}
-        is_as_audited = findings[:1] == self.vote.findings[:1] or result["verdict"] == self.verdict == "pass"
-        reason = self.reason if is_as_audited else next((finding.cause for finding in findings), self.reason)
-        return replace(self, result=result, reason=reason, odd_in=standing.odd_in)
+        result = held.result | {key: self.result[key] for key in ("bundle", "signer")}
+        result |= {"verdict": standing.verdict, "findings": Audit(findings=findings).to_json()["findings"]}
+        is_as_audited = findings[:1] == held.vote.findings[:1] or standing.verdict == held.verdict == "pass"
+        reason = held.reason if is_as_audited or not findings else findings[0].cause
+        return replace(held, path=self.path, result=result, reason=reason, odd_in=standing.odd_in)
 
 
 def row_of(path: str, audit: Audit, is_baseline: bool = False) -> Row:
@@ -180,7 +181,7 @@ class Matrix:
     @property
     def reasons(self) -> list[Row]:
         """The rows that need an explanation."""
-        return [row for row in self.rows if row.verdict != "pass" or row.has_caveats]
+        return [row for row in self.rows if row.verdict != "pass"] + [row for row in self.rows if row.has_caveats]
 
     @cached_property
     def own_setups(self) -> dict[str, list[str]]:

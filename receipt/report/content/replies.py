@@ -76,6 +76,8 @@ def agreement(case: Case) -> Iterator[str]:
         yield f"Against the cold references: {said}" if against else said
     elif not against or not against.counts.compared:
         yield "No reply was compared."
+    if case.over_time:
+        yield f"The yardstick against its first round: {tally(case.over_time.count((), case.policy)._asdict())}."
     if not case.noise.pools:  # The noise test says more about the same gaps.
         for gap, _ in case.compared.largest_gaps.values():
             yield f"Where exact replies are not bit-equal to their references, {gap}."

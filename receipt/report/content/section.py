@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-CODE = re.compile(r"`([^`]+)`")
+# Advice may quote a reply, so only what looks like a command, an option or a key is code. Cutting may leave one open.
+CODE = re.compile(r"`((?:receipt |git |--|[a-z]+_|re(?=`))[^`]*)(?:`|$)")
 
 
 class Advice(str):
@@ -13,7 +14,7 @@ class Advice(str):
 
     def parts(self) -> list[tuple[str, bool]]:
         """Each stretch of the text, and whether it is a command."""
-        return [(part.replace("`", ""), index % 2 == 1) for index, part in enumerate(CODE.split(self))]
+        return [(part, index % 2 == 1) for index, part in enumerate(CODE.split(self))]
 
 
 class Quote(NamedTuple):

@@ -70,7 +70,7 @@ def _findings(findings: list[Finding]) -> Iterator[str]:
         if len(shown) < ENOUGH_FINDINGS and finding not in shown:
             shown.append(finding)
     for finding in sorted(shown, key=findings.index):
-        yield from entry(finding.level, [f"{finding.rule or finding.check}: {finding.message}"], finding.level)
+        yield from entry(finding.level, [f"{finding.rule}: {finding.message}"], finding.level)
     if hidden := len(findings) - len(shown):
         yield f"… and {counted(hidden, 'more finding')} in --json or `receipt report`."
 
