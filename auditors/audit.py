@@ -21,7 +21,7 @@ from receipt.auditors.case import Baseline, BaselineComparison, Case
 from receipt.auditors.checks import ABOUT_REPLIES, run_checks
 from receipt.auditors.checks.commit import check_commit, commit_hash
 from receipt.auditors.claims.database import empty_tables
-from receipt.auditors.findings import WORST_FIRST, Finding, Rejected
+from receipt.auditors.findings import WORST_FIRST, Rejected
 from receipt.auditors.judge.baseline import Side, compare_with_baseline, match
 from receipt.auditors.judge.comparison import Comparison, Comparisons
 from receipt.auditors.judge.earlier import compare_with_earlier
@@ -116,13 +116,9 @@ def _baseline_bundle(audit: Audit) -> Baseline:
         rejection = audit.findings[0]
         cause = f"The bundle given with --baseline was rejected. {rejection.message}"
         raise Rejected(rejection.check, cause, "A baseline is audited like any bundle, and --signer applies to it too.")
-    return _as_baseline(audit.case, audit.findings)
-
-
-def _as_baseline(case: Case, findings: list[Finding]) -> Baseline:
-    if case.against and not case.candidates:  # All that it holds is a mode that was marked as a baseline.
-        return case.against.baseline._replace(modes=())
-    return Baseline(case, findings)
+    if audit.case.against and not audit.case.candidates:  # All that it holds is a mode that was marked as a baseline.
+        return audit.case.against.baseline._replace(modes=())
+    return Baseline(audit.case, audit.findings)
 
 
 def _baseline_modes(case: Case) -> Baseline | None:
@@ -148,13 +144,6 @@ def _against_baseline(case: Case, baseline: Baseline | None) -> Case:
     speeds = compare_runs(case.run, other.run, policy.hit_share)
     against = BaselineComparison(baseline, matches, beside, counts, replies, speeds)
     return replace(case, compared=inherit(matches, shared, policy), against=against)
-
-
-def hold_against(case: Case, other: Case) -> Case:
-    """The case with `other` as its baseline. Its `against` holds what `receipt audit --baseline` would grade."""
-    if case.against:  # What it inherited from its own baseline is no part of this question.
-        case = build_case(case.run, case.policy, case.outside)
-    return _against_baseline(case, _as_baseline(other, []))
 
 
 def open_case(path: Path, policy: Policy | None = None) -> Case:

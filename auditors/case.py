@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 from receipt.auditors.bundle.manifest import Record
 from receipt.auditors.bundle.policy import Policy
 from receipt.auditors.facts.attempts import last_refusals, unanswered
-from receipt.auditors.facts.reuse import Crossing, Stop, crossings, stops
+from receipt.auditors.facts.conditions import Reach, conditions_reached
+from receipt.auditors.facts.first_token import FirstToken, first_token_times
+from receipt.auditors.facts.reuse import Crossing, Stop, crossings, shared_openings, stops
 from receipt.auditors.facts.timings import Timing, Trial, find_trials, summarise
 from receipt.auditors.facts.totals import Total, totals
 from receipt.auditors.findings import Finding
@@ -22,7 +24,7 @@ from receipt.auditors.judge.read_back import read_back_share
 from receipt.auditors.judge.workloads import Speeds
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run
-from receipt.auditors.wording import listed
+from receipt.schemas.wording import listed
 
 Result = TypeVar("Result")
 
@@ -164,6 +166,21 @@ class Case:
         """The median time of each workload in each mode."""
         gated = self.against.workloads.shared if self.against and self.against.baseline.is_mode else []
         return summarise(self.run, self.trials, self.policy.baseline, gated)
+
+    @cached_property
+    def first_tokens(self) -> list[FirstToken]:
+        """The time to the first token of cache hits beside their references, by prompt length."""
+        return first_token_times(self.compared, self.is_hit)
+
+    @cached_property
+    def conditions(self) -> list[Reach]:
+        """The conditions that caches often get wrong, each with how many hits were compared under it."""
+        return conditions_reached(self.run, self.candidates, {c.candidate.id for c in self.compared}, self.is_hit)
+
+    @cached_property
+    def shared_openings(self) -> list[Generation]:
+        """The timed requests that reused what another trial had cached."""
+        return list(shared_openings(self.run))
 
     @cached_property
     def totals(self) -> list[Total]:

@@ -22,8 +22,8 @@ from receipt.auditors.result import Audit
 from receipt.auditors.run.devices import devices
 from receipt.auditors.run.run import Run
 from receipt.auditors.run.sensors import readings
-from receipt.auditors.wording import counted, shortened
 from receipt.schemas import EXCHANGES
+from receipt.schemas.wording import counted, shortened
 
 NO_MAJORITY = Rule("no-majority", "inconclusive", "With `--peers`, no majority of at least three recordings agrees.")
 ODD_SENSOR = Rule("odd-sensor", "fail", "With `--peers`, a card has a far worse link, power limit, clock or heat.")

@@ -5,6 +5,9 @@ STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:receipt-toolkit:run"
 SIGNATURE_NAMESPACE = "receipt"
 PROBE_AGENT = "receipt-probe"  # the User-Agent of the requests that receipt makes up itself
+YARDSTICK = "yardstick"  # how the names of the yardstick's workloads begin
+KNOWN_ANSWERS = "_known-answer"  # the workload of the requests whose right answer is known
+BUSY = (429, 503, 529)  # the statuses with which a server asks to be tried again later
 
 MANIFEST = "manifest.json"
 SIGNATURE = "manifest.json.sig"

@@ -17,10 +17,10 @@ from receipt.auditors.bundle.signature import Signature, parse_signature
 from receipt.auditors.bundle.storage import BLOCK_BYTES, Storage, check_expansion, open_storage, stays_inside
 from receipt.auditors.bundle.text import strict_json
 from receipt.auditors.findings import Finding, Rejected, past_limit
-from receipt.auditors.wording import listed
 from receipt.schemas import EVENTS, EXCHANGES, FORMAT, MANIFEST, SIGNATURE, is_litter, limits
 from receipt.schemas.compression import READ_OPTIONS, zstd
 from receipt.schemas.validation import violation
+from receipt.schemas.wording import listed
 
 LINE_ENDINGS = "Git or an editor converted its line endings. Commit .gitattributes with it, or send the zip."
 LINE_LIMITS = {EXCHANGES: "EXCHANGES", EVENTS: "EVENTS"}

@@ -17,8 +17,8 @@ from receipt.auditors.judge.comparison import Comparison
 from receipt.auditors.judge.divergence import LOCATED
 from receipt.auditors.judge.question import Grade
 from receipt.auditors.run.generation import Generation, named
-from receipt.auditors.wording import counted, listed, sentence, shortened
 from receipt.schemas import EXCHANGES
+from receipt.schemas.wording import counted, listed, sentence, shortened
 
 DIFFERS = Rule("differs-from-baseline", "fail", "A reply differs from the baseline's like reply to the same request.")
 BROKEN = Rule("broken-beside-baseline", "fail", "A request that the baseline answered came back broken.")

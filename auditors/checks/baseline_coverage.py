@@ -16,7 +16,7 @@ from receipt.auditors.judge.baseline import lost_hits
 from receipt.auditors.judge.question import Question
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
-from receipt.auditors.wording import counted, listed
+from receipt.schemas.wording import counted, listed
 
 OTHER_WEIGHTS = Rule("baseline-other-weights", "inconclusive", "Nothing shows that both sides ran the same weights.")
 LOST_HITS = Rule("hits-lost", "warning", "The candidate missed the cache where the baseline hit it.")

@@ -7,7 +7,7 @@ from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
-from receipt.auditors.wording import counted, sentence
+from receipt.schemas.wording import counted, sentence
 
 BYPASSED = Rule("traffic-bypassed", "warning", "A client reached the engine without passing through the recorder.")
 RECORDED_TWICE = Rule("recorded-twice", "warning", "A request seems to have been recorded on both sides of a router.")

@@ -6,7 +6,7 @@ from receipt.auditors.case import Case
 from receipt.auditors.checks.differences import candidates_of, describe_difference
 from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.judge.question import Grade
-from receipt.auditors.wording import clock, counted
+from receipt.schemas.wording import clock, counted
 
 DRIFTED = Rule("replies-drifted", "fail", "A server's reply to one of the yardstick's requests changed during the run.")
 MAY_HAVE_DRIFTED = Rule(

@@ -10,7 +10,7 @@ from receipt.auditors.findings import Reason, Rule, ids
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.auditors.run.traffic import Flushed
-from receipt.auditors.wording import listed, sentence
+from receipt.schemas.wording import listed, sentence
 
 WARM_REFERENCE = Rule("reference-was-warm", "fail", "A request in a reference mode was served from a cache.")
 NOT_SHOWN_COLD = Rule(

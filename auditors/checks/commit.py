@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from receipt.auditors.findings import Finding, Rule
 from receipt.auditors.run.run import Run
-from receipt.auditors.wording import shortened
 from receipt.schemas.errors import ReceiptError
+from receipt.schemas.wording import shortened
 
 OTHER_COMMIT = Rule("other-commit", "fail", "The run was made from another commit than `--commit` names.")
 COMMIT_UNPROVEN = Rule("commit-unproven", "inconclusive", "With `--commit`: the run had no checkout, or a dirty one.")

@@ -8,7 +8,7 @@ from receipt.auditors.facts.reuse import unexplained
 from receipt.auditors.facts.totals import Total
 from receipt.auditors.run.generation import named
 from receipt.auditors.run.run import grouped
-from receipt.auditors.wording import sentence
+from receipt.schemas.wording import sentence
 
 ROUNDING_SHARE = 0.01  # engines differ over counting end tokens, and llama.cpp prints only six digits
 

@@ -12,7 +12,7 @@ from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.judge.question import Question
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import grouped
-from receipt.auditors.wording import counted, sentence
+from receipt.schemas.wording import counted, sentence
 
 TOO_LITTLE_COMPARED = Rule(
     "too-little-compared",

@@ -9,7 +9,7 @@ from receipt.auditors.judge.comparison import Comparison, Comparisons
 from receipt.auditors.judge.divergence import Divergence
 from receipt.auditors.judge.question import Grade, Question
 from receipt.auditors.run.generation import Generation, named
-from receipt.auditors.wording import listed, sentence
+from receipt.schemas.wording import listed, sentence
 
 WITHIN_TOLERANCE = Rule("within-tolerance", "warning", "Replies differ, but by no more than the policy's tolerance.")
 WEAK_EVIDENCE = Rule("evidence-too-weak", "inconclusive", "Replies agree, but lack the evidence that the policy wants.")

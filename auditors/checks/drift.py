@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.judge.drift import slowdowns
-from receipt.auditors.wording import clock
+from receipt.schemas.wording import clock
 
 SLOWED = Rule("slowed-down", "fail", "A server took much longer over like requests than it had earlier in the run.")
 MOST_SHOWN = 20  # exchanges, from the start of the slow stretch

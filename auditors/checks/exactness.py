@@ -20,7 +20,7 @@ from receipt.auditors.judge.pairing import Group
 from receipt.auditors.judge.question import UNEXCUSED, Grade
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
-from receipt.auditors.wording import counted, sentence
+from receipt.schemas.wording import counted, sentence
 
 DIVERGED = Rule("reply-diverged", "fail", "A reply differs from the cold reply to the same request.")
 FALSE_FINGERPRINT = Rule("false-fingerprint", "fail", "The engine's own fingerprint is not that of its token IDs.")

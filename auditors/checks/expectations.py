@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from receipt.auditors.case import Case
 from receipt.auditors.checks.blame import sharer, split_by_blame
-from receipt.auditors.checks.known_answers import KNOWN_ANSWERS
 from receipt.auditors.checks.leaks import SHOWN, leaks
 from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
-from receipt.auditors.wording import counted, sentence, shortened
+from receipt.schemas import KNOWN_ANSWERS
+from receipt.schemas.wording import counted, sentence, shortened
 
 MISSED = Rule("expected-text-missing", "fail", "A reply lacks the text that its request expects.")
 MISSED_ALONE = Rule(

@@ -7,7 +7,7 @@ from receipt.auditors.case import Case
 from receipt.auditors.checks.blame import split_by_blame
 from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
-from receipt.auditors.wording import sentence
+from receipt.schemas.wording import sentence
 
 BROKEN = Rule("json-broken", "fail", "A reply that the engine was to hold to JSON is broken, and its reference is not.")
 BROKEN_ANYWAY = Rule(

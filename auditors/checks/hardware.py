@@ -8,7 +8,7 @@ from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.devices import Device, devices
 from receipt.auditors.run.run import grouped
 from receipt.auditors.run.sensors import Reading, readings
-from receipt.auditors.wording import counted, listed, sentence, shortened
+from receipt.schemas.wording import counted, listed, sentence, shortened
 
 MEMORY_ERRORS = Rule("memory-errors", "fail", "Uncorrected memory errors rose during the run.")
 SLOWDOWN = Rule("hardware-slowdown", "fail", "A card that the engine may have used reported hardware slowdown.")

@@ -11,8 +11,8 @@ from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
+from receipt.schemas import KNOWN_ANSWERS
 
-KNOWN_ANSWERS = "_known-answer"  # the workload of these requests
 LONGEST_SHORT = 200  # tokens
 LEAST_LONG_MISSES = 6  # replies, before a model that finds every passkey of a short prompt is expected to find one
 

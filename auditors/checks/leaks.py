@@ -6,8 +6,8 @@ from receipt.auditors.case import Case
 from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.run.generation import Generation, named, unescaped
 from receipt.auditors.run.run import grouped
-from receipt.auditors.wording import counted, shortened
 from receipt.schemas.search import TextSearch
+from receipt.schemas.wording import counted, shortened
 
 LEAK = Rule("prompt-leaked", "fail", "A reply holds a text that was planted only in another request's prompt.")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from receipt.auditors.case import Case
 from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.run.run import grouped
-from receipt.auditors.wording import counted, listed
+from receipt.schemas.wording import counted, listed
 
 INFERRED = Rule(
     "modes-inferred", "warning", "The suite named no modes, so they were inferred from how its servers differ."

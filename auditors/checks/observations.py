@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.steps import Step
-from receipt.auditors.wording import listed, shortened
+from receipt.schemas.wording import listed, shortened
 
 MISREPORTED = Rule("step-misreports", "fail", "A step's own verdicts contradict its values or its exit status.")
 UNREADABLE = Rule("step-results-unreadable", "inconclusive", "A step's JUnit or observations file can't be counted.")

@@ -15,9 +15,9 @@ from receipt.auditors.facts.silences import Silence, silences
 from receipt.auditors.run.generation import TURNED_AWAY, Generation, named
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.servers import Server
-from receipt.auditors.wording import sentence, shortened
 from receipt.schemas import deaths
 from receipt.schemas.patterns import compile_pattern
+from receipt.schemas.wording import sentence, shortened
 
 DIED = Rule("server-crashed", "fail", "A server crashed, or ended by itself while it was still in use.")
 STUCK = Rule("server-stuck", "fail", "A server stopped generating, or stalled in the middle of a reply.")

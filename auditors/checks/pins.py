@@ -8,7 +8,7 @@ from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.judge.pairing import pin_disagreements
 from receipt.auditors.run.run import Run, grouped
-from receipt.auditors.wording import counted, listed, sentence, shortened
+from receipt.schemas.wording import counted, listed, sentence, shortened
 
 ABSENT = "absent"
 MOST_CAUSES = 20

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from receipt.auditors.case import Case
 from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
-from receipt.auditors.wording import counted, listed, sentence
 from receipt.schemas.reported import LINE_TARGET
+from receipt.schemas.wording import counted, listed, sentence
 
 EXPLAINED = 20  # bad lines that get a finding each
 MOST_LISTED = 200

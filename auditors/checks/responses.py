@@ -11,8 +11,8 @@ from receipt.auditors.facts.attempts import never_answered, unanswered
 from receipt.auditors.judge.pairing import Group
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
-from receipt.auditors.wording import counted, sentence, shortened
 from receipt.schemas.patterns import compile_pattern
+from receipt.schemas.wording import counted, sentence, shortened
 
 BROKEN = Rule("reply-broken", "fail", "A reply came back broken, although the same request has a good reference.")
 UNANSWERED = Rule("unanswered", "inconclusive", "Requests that the verdict needs got no reply that could be read.")

@@ -7,7 +7,7 @@ from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.judge.speed import UNLABELLED, Speed
 from receipt.auditors.judge.work import Edge
 from receipt.auditors.judge.workloads import Speeds
-from receipt.auditors.wording import listed
+from receipt.schemas.wording import listed
 
 SLOWER = Rule("slower", "fail", "A workload's total, tail or first token is surely slower than the limit allows.")
 UNPROVEN = Rule("speed-unproven", "inconclusive", "The policy sets `max_slowdown`, and the run doesn't show it holds.")

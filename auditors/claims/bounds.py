@@ -8,7 +8,7 @@ from receipt.auditors.bundle.policy import Claim, Policy
 from receipt.auditors.case import Case, once_per_case
 from receipt.auditors.claims.database import Answer, Database, database_of
 from receipt.auditors.claims.sandbox import QueryError
-from receipt.auditors.wording import counted, listed, shortened
+from receipt.schemas.wording import counted, listed, shortened
 
 
 @dataclass(frozen=True)

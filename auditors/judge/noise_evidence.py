@@ -12,7 +12,7 @@ from receipt.auditors.judge.noise_limits import LEAST_CANARIES, LEAST_CAUGHT_SHA
 from receipt.auditors.judge.read_back import read_back_tokens
 from receipt.auditors.run.generation import named
 from receipt.auditors.run.run import Run, grouped
-from receipt.auditors.wording import counted, listed
+from receipt.schemas.wording import counted, listed
 
 WILD_CONTROLS = Rule("controls-wild", "inconclusive", "The controls moved too far to be arithmetic.")
 FEW_CONTROLS = Rule("controls-lacking", "inconclusive", "Logprobs moved, and too few controls are like those replies.")

@@ -23,7 +23,7 @@ from receipt.auditors.judge.noise_limits import FLOOR_NATS, GROSS_NATS, NOISIER_
 from receipt.auditors.judge.question import Question
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import Run, grouped
-from receipt.auditors.wording import counted, sentence
+from receipt.schemas.wording import counted, sentence
 
 BEYOND_NOISE = Rule("beyond-noise", "fail", "A reply's logprobs, or a group's, moved further than controls explain.")
 IN_DOUBT = Rule("noise-in-doubt", "inconclusive", "Replies moved further than the controls, but not surely too far.")

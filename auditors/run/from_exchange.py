@@ -21,10 +21,10 @@ from receipt.auditors.run.generation import (
 )
 from receipt.auditors.run.logprobs import HELD_POSITIONS, read_logprobs
 from receipt.auditors.run.prefixes import prefix_checksums
-from receipt.auditors.wording import shortened
 from receipt.schemas import PROBE_AGENT, REPORTED_METHOD
 from receipt.schemas.engines import engines
 from receipt.schemas.reported import LINE_HEADER, STEP_HEADER
+from receipt.schemas.wording import shortened
 
 CACHE_ON_FIELDS = sorted({name for engine in engines().values() for name in engine.cache_on_fields})
 HEADER_ROLES: dict[str | None, Role] = {

@@ -11,13 +11,12 @@ from typing import Literal, NamedTuple
 from receipt.auditors.dialects.remainder import Kept
 from receipt.auditors.findings import ids
 from receipt.auditors.run.logprobs import Logprobs
-from receipt.auditors.wording import listed
+from receipt.schemas import BUSY, YARDSTICK
+from receipt.schemas.wording import listed
 
 Outcome = Literal["complete", "cancelled", "truncated", "error", "empty", "unparsed"]
 Role = Literal["reference", "candidate", "baseline", "negative_control"]
 JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
-YARDSTICK = "yardstick"  # how the names of its workloads begin
-BUSY = (429, 503, 529)  # the statuses with which a server asks to be tried again later
 # With these, the request was refused, redirected or never delivered, so it didn't reach the cache.
 TURNED_AWAY = frozenset({*range(300, 500), 502, 504, *BUSY})
 

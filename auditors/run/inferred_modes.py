@@ -12,7 +12,7 @@ from receipt.auditors.run.mode_names import Traits, signature, traits
 from receipt.auditors.run.reading import with_controls
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.servers import Server
-from receipt.auditors.wording import shortened
+from receipt.schemas.wording import shortened
 
 PLAIN = "default"  # the name of the mode that has none of the settings which differ
 LONGEST_LABEL = 60

@@ -9,17 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from receipt.auditors import (
-    Bundle,
-    Exchange,
-    Generation,
-    Record,
-    engine_json,
-    is_event_stream,
-    json_lines,
-    read_reply,
-    server_sent_events,
-)
+from receipt.auditors import Bundle, Exchange, Generation, Record
+from receipt.auditors.for_senders import engine_json, is_event_stream, json_lines, read_reply, server_sent_events
 from receipt.schemas import EVENTS, EXCHANGES, MANIFEST, REPORTED_METHOD, SIGNATURE
 from receipt.schemas.compression import zstd
 from receipt.seal.signing import throwaway_key

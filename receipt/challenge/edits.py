@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from receipt.auditors import Record, read_reply
+from receipt.auditors import Record
+from receipt.auditors.for_senders import read_reply
 from receipt.challenge.copies import plain_body, set_body
 from receipt.schemas import dialect_of
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from receipt.auditors import Case, Database, Generation, tested_claims, try_claims
+from receipt.auditors import Case, Generation
+from receipt.auditors.for_reports import Database, tested_claims
+from receipt.auditors.for_senders import try_claims
 from receipt.challenge.copies import Copy
 from receipt.challenge.edits import cut_short, set_cached, set_completion
 from receipt.challenge.kinds import kind

@@ -5,7 +5,8 @@ import json
 from collections.abc import Callable
 from itertools import compress, count
 
-from receipt.auditors import Case, Comparison, Generation, Grade, Record, engine_json, markup
+from receipt.auditors import Case, Comparison, Generation, Grade, Record
+from receipt.auditors.for_senders import engine_json, markup
 from receipt.challenge.copies import Copy
 from receipt.challenge.edits import Edit, cut_short, rewrite_text, set_cached, set_completion
 from receipt.challenge.kinds import kind

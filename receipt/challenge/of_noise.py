@@ -5,17 +5,9 @@ import json
 from collections.abc import Iterable
 from itertools import count
 
-from receipt.auditors import (
-    FLOOR_NATS,
-    Case,
-    Distance,
-    Exchange,
-    Generation,
-    Grade,
-    Record,
-    Source,
-    read_request,
-)
+from receipt.auditors import Case, Exchange, Generation, Grade, Record
+from receipt.auditors.for_reports import Distance
+from receipt.auditors.for_senders import FLOOR_NATS, Source, read_request
 from receipt.challenge.copies import Copy, set_body
 from receipt.challenge.edits import Edit, set_cached
 from receipt.challenge.kinds import kind

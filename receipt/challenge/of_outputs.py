@@ -4,7 +4,8 @@ import json
 import re
 from contextlib import suppress
 
-from receipt.auditors import Case, Generation, Grade, Record, engine_json
+from receipt.auditors import Case, Generation, Grade, Record
+from receipt.auditors.for_senders import engine_json
 from receipt.challenge.copies import Copy
 from receipt.challenge.edits import add_field, lower_logprobs, reverse_scores, rewrite_text
 from receipt.challenge.kinds import kind

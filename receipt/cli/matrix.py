@@ -49,7 +49,8 @@ def command(
       receipt matrix node-*.zip --peers
       receipt matrix h100.zip mi300.zip --baseline a100.zip --policy receipt.toml -o matrix.html
     """
-    from receipt.auditors import LEAST_PEERS, read_policy
+    from receipt.auditors import read_policy
+    from receipt.auditors.for_reports import LEAST_PEERS
     from receipt.report.audits import Terms, audit_all, audit_peers
     from receipt.report.render.matrix import render
     from receipt.share.keys import load_signers

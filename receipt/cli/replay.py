@@ -52,7 +52,8 @@ def command(
     import json
     import os
 
-    from receipt.auditors import Policy, named, open_case
+    from receipt.auditors import Policy, open_case
+    from receipt.auditors.for_reports import named
     from receipt.capture.addresses import parse_url
     from receipt.capture.options import Options
     from receipt.capture.watch.scrapes import is_up

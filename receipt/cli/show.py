@@ -50,7 +50,8 @@ def command(
       receipt show bundle/ --log 'serve-*'
       receipt show bundle/ --sql 'SELECT mode, median(ttft_s) FROM generations GROUP BY mode'
     """
-    from receipt.auditors import Database, generation_row, open_case, read_policy
+    from receipt.auditors import open_case, read_policy
+    from receipt.auditors.for_reports import Database, generation_row
     from receipt.report.content import appendix
     from receipt.report.render import inside, terminal
 

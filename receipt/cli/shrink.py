@@ -45,11 +45,11 @@ def command(
     import tempfile
 
     import receipt
-    from receipt.auditors import counted
     from receipt.capture.options import Options
     from receipt.cli.recording import is_own, record, served
     from receipt.report.render import terminal
     from receipt.schemas.errors import ReceiptError, without_passwords
+    from receipt.schemas.wording import counted
     from receipt.send.factory import MODE
     from receipt.send.settings import Settings
     from receipt.share.gate import Gate

@@ -14,7 +14,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from receipt.auditors import Audit, Speed, audit_bundle, counted
+from receipt.auditors import Audit, audit_bundle
+from receipt.auditors.for_reports import Speed
 from receipt.capture.child import shell_status, start
 from receipt.capture.suite import control
 from receipt.compare import evidence
@@ -22,6 +23,7 @@ from receipt.compare.looking import remarks
 from receipt.compare.sides import AFTER, BEFORE, Side
 from receipt.compare.workload import awkward_requests, dialogs
 from receipt.schemas.errors import ReceiptError
+from receipt.schemas.wording import counted
 from receipt.seal.bundle import snapshot
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from receipt.auditors import Run, Server, Setup
+from receipt.auditors import Run
+from receipt.auditors.for_reports import Server, Setup
 from receipt.compare.sides import AFTER, BEFORE
 from receipt.report.content.differences import between
 from receipt.send.features import NoVerdict

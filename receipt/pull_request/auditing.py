@@ -14,23 +14,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from receipt.auditors import (
-    AllowedKey,
-    Audit,
-    Finding,
-    Policy,
-    audit_baseline,
-    audit_bundle,
-    listed,
-    open_bundle,
-    parse_policy,
-)
+from receipt.auditors import AllowedKey, Audit, Finding, Policy, audit_baseline, audit_bundle, open_bundle, parse_policy
 from receipt.pull_request import attachments, inputs
 from receipt.pull_request.checkout import Checkout, content, files_in, is_ancestor
 from receipt.report.content.matrix import Matrix, row_of
 from receipt.report.content.sections import build_report
 from receipt.report.render import markdown, matrix
 from receipt.schemas.errors import ReceiptError
+from receipt.schemas.wording import listed
 from receipt.share.gate import checked_report
 from receipt.share.keys import load_signers
 

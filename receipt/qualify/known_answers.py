@@ -5,7 +5,7 @@ that the auditor can tell a weak model, whose reply then changes, from a server 
 auditors/checks/known_answers.py judges the replies.
 """
 
-from receipt.auditors import KNOWN_ANSWERS
+from receipt.schemas import KNOWN_ANSWERS
 from receipt.send import read_back
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client

@@ -7,7 +7,7 @@ round against the first, and against the rounds of another box.
 import math
 from contextlib import suppress
 
-from receipt.auditors import YARDSTICK
+from receipt.schemas import YARDSTICK
 from receipt.send import read_back
 from receipt.send.budget import TimeBudget
 from receipt.send.factory import Kind, OpenedStory, PromptFactory

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from tqdm import tqdm
 
-from receipt.auditors import Generation, Run, counted, listed
+from receipt.auditors import Generation, Run
 from receipt.schemas import dialect_of
 from receipt.schemas.errors import ReceiptError
+from receipt.schemas.wording import counted, listed
 from receipt.send.client import Client
 from receipt.send.controlled import ControlledRun
 from receipt.send.controls import COLD_MODE

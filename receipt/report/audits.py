@@ -10,17 +10,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from receipt.auditors import (
-    AllowedKey,
-    Audit,
-    Finding,
-    Policy,
-    Vote,
-    as_peer,
-    audit_baseline,
-    audit_bundle,
-    judge_peers,
-)
+from receipt.auditors import AllowedKey, Audit, Finding, Policy, audit_baseline, audit_bundle
+from receipt.auditors.for_reports import Vote, as_peer, judge_peers
 from receipt.report.content.matrix import Matrix, Row, row_of
 from receipt.schemas.errors import ReceiptError
 

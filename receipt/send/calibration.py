@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 from typing import NamedTuple
 
-from receipt.auditors import FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS, largest_move
+from receipt.auditors.for_senders import FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS, largest_move
 from receipt.send.budget import TimeBudget
 from receipt.send.controls import CONTROL_TOKENS, LONG_SHIFT, SHIFT, Controls
 from receipt.send.features import logprobs_differ

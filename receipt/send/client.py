@@ -15,9 +15,9 @@ from typing import Any, NoReturn, TypeVar
 
 import httpx
 
-from receipt.auditors import BUSY, read_reply
+from receipt.auditors.for_senders import read_reply
 from receipt.capture.suite import control
-from receipt.schemas import dialect_of
+from receipt.schemas import BUSY, dialect_of
 from receipt.schemas.engines import UNKNOWN, recognise
 from receipt.send.meter import Meter
 from receipt.send.operations import CHAT, MESSAGES, Answer, Label, Message, Request

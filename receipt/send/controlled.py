@@ -3,7 +3,7 @@
 import math
 from statistics import median_high
 
-from receipt.auditors import OPEN_LOGPROB
+from receipt.auditors.for_senders import OPEN_LOGPROB
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
 from receipt.send.controls import Controls

@@ -13,7 +13,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
-from receipt.auditors import largest_move
+from receipt.auditors.for_senders import largest_move
 from receipt.schemas.engines import UNKNOWN
 from receipt.send import read_back, variants
 from receipt.send.client import Client

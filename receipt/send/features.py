@@ -15,8 +15,9 @@ from typing import Any
 
 import httpx
 
-from receipt.auditors import ROUNDING_NATS, counted, largest_move
+from receipt.auditors.for_senders import ROUNDING_NATS, largest_move
 from receipt.schemas.engines import UNKNOWN, engines, recognise
+from receipt.schemas.wording import counted
 from receipt.send import read_back
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from receipt.auditors import series
+from receipt.auditors.for_senders import series
 from receipt.send.operations import Answer
 from receipt.send.target import Target
 

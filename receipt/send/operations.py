@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from receipt.auditors import NEUTRAL, Reply, Token, well_formed
+from receipt.auditors.for_senders import NEUTRAL, Reply, Token, well_formed
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
 REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")

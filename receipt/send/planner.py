@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from receipt.auditors import BUSY
+from receipt.schemas import BUSY
 from receipt.send.budget import MOST_KEPT_S, TimeBudget
 from receipt.send.calibration import Calibration
 from receipt.send.client import Client

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from statistics import median_high
 from typing import TYPE_CHECKING
 
-from receipt.auditors import LEAST_CANARIES, Case, Finding
+from receipt.auditors import Case, Finding
+from receipt.auditors.for_senders import LEAST_CANARIES
 from receipt.send.operations import Answer
 
 if TYPE_CHECKING:

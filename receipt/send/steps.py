@@ -11,8 +11,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from receipt.auditors import Exchange, Generation, Run, listed, read_request
+from receipt.auditors import Exchange, Generation, Run
+from receipt.auditors.for_senders import read_request
 from receipt.redact.redactor import REMOVED
+from receipt.schemas.wording import listed
 from receipt.send.operations import Label, RecordedBody, Request, request_key
 from receipt.send.target import Target
 from receipt.share.gate import Gate

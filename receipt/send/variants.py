@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any, TypeGuard
 
-from receipt.auditors import Reply
+from receipt.auditors.for_senders import Reply
 from receipt.schemas import dialect_of
 from receipt.send.operations import Request
 

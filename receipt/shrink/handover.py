@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from receipt.auditors import Audit, counted
+from receipt.auditors import Audit
+from receipt.schemas.wording import counted
 from receipt.send.in_memory import InMemoryRun
 from receipt.send.settings import Settings
 from receipt.send.target import SendError, ServerLost, Target

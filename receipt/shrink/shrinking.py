@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from receipt.auditors import Audit, Case, Finding, counted
+from receipt.auditors import Audit, Case, Finding
 from receipt.schemas.errors import ReceiptError
+from receipt.schemas.wording import counted
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client, Stopped
 from receipt.send.controls import Controls

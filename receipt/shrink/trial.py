@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from receipt.auditors import BUSY, FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS, ROUNDING_NATS, Finding
+from receipt.auditors import Finding
+from receipt.auditors.for_senders import FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS, ROUNDING_NATS
+from receipt.schemas import BUSY
 from receipt.schemas.engines import Engine
 from receipt.send.client import Client, Stopped
 from receipt.send.controls import Controls

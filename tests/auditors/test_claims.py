@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 import receipt
 from receipt import ReceiptError
-from receipt.auditors import Database
 from receipt.auditors.bundle.policy import parse_policy
 from receipt.auditors.claims.database import read_policy
 from receipt.auditors.claims.tables import TABLES
+from receipt.auditors.for_reports import Database
 from receipt.schemas import limits
 from tests.drafts import Draft, claim, finding, found, whole
 from tests.noisy import Experiment

@@ -2,8 +2,8 @@
 
 import pytest
 
-from receipt.auditors import Condition, first_token_times
-from receipt.report.content.exploration import reached, why_not
+from receipt.auditors.for_reports import Condition
+from receipt.report.content.exploration import why_not
 from tests.drafts import PROMPT, Draft, delta, sse, usage, whole
 
 ALWAYS = {Condition.ALONE, Condition.REPEAT, Condition.WHOLE}
@@ -13,11 +13,11 @@ PICTURE = [{"type": "image_url", "image_url": {"url": "data:,"}}, {"type": "text
 
 
 def covered(draft):
-    return {reach.condition for reach in reached(draft.audit().case) if reach.hits}
+    return {reach.condition for reach in draft.audit().case.conditions if reach.hits}
 
 
 def reason(draft, condition):
-    return why_not(next(reach for reach in reached(draft.audit().case) if reach.condition is condition))
+    return why_not(next(reach for reach in draft.audit().case.conditions if reach.condition is condition))
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,6 @@ def test_first_token_times_pair_each_hit_with_its_reference_and_leave_out_crowde
         if number == 6:
             draft.ask(prompt="Something beside it.", start=draft.now - 0.2)
     case = draft.audit().case
-    short, long = first_token_times(case.compared, case.is_hit)
+    short, long = case.first_tokens
     assert (short.prompts, short.cold_s, short.ratio.words) == (6, 1.25, "2.5 times as fast (2.1 to 3.0)")
     assert (long.shortest, long.prompts, long.warm_s, long.ratio.low) == (1000, 1, 0.5, None)

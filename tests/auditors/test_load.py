@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from receipt.auditors import TABLES
 from receipt.auditors.facts.load import load_rows
+from receipt.auditors.for_reports import TABLES
 from receipt.schemas.compression import zstd
 from tests.auditors.test_speed import STEADY, timed
 from tests.drafts import Draft, claim, delta, found, sse

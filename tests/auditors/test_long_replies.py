@@ -6,10 +6,10 @@ import tracemalloc
 import pytest
 
 import receipt
-from receipt.auditors import read_reply
 from receipt.auditors.bundle import long_json
 from receipt.auditors.bundle.text import engine_json
 from receipt.auditors.findings import Rejected
+from receipt.auditors.for_senders import read_reply
 from receipt.auditors.judge import distances
 from receipt.auditors.run.run import Run
 from receipt.schemas import limits

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from receipt import ReceiptError
-from receipt.auditors import Policy, Ratio, parse_policy
-from receipt.auditors.judge.ratio import Sample, ratio_of
+from receipt.auditors import Policy, parse_policy
+from receipt.auditors.judge.ratio import Ratio, Sample, ratio_of
 from receipt.auditors.judge.student import exceeded
 from tests.drafts import PROMPT, Draft, delta, found, sse, usage, whole
 from tests.reported import line, reporting

@@ -4,7 +4,7 @@ import time
 
 import msgspec
 
-from receipt.auditors import read_reply
+from receipt.auditors.for_senders import read_reply
 
 EVENTS = 2000
 HEAD = '"id":"chatcmpl-a5900af885cffd60","object":"chat.completion.chunk","created":1798197982,"model":"smollm2"'

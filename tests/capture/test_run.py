@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from receipt.auditors import Database
+from receipt.auditors.for_reports import Database
 from tests import support
 from tests.drafts import found
 from tests.recordings import Live, Recording, curl, post, python, read_until, record, write_suite

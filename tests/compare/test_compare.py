@@ -9,7 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 import receipt
-from receipt.auditors import Ratio, Speed
+from receipt.auditors.for_reports import Speed
+from receipt.auditors.judge.ratio import Ratio
 from receipt.cli import main
 from receipt.compare.comparing import _is_tight
 from receipt.compare.looking import remarks

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import receipt
-from receipt.auditors import Database
+from receipt.auditors.for_reports import Database
 from tests import support
 from tests.drafts import finding, found
 from tests.recordings import Recording, python, record

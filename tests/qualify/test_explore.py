@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from receipt.auditors import Condition
+from receipt.auditors.for_reports import Condition
 from receipt.qualify import explore
 from receipt.qualify.stage import Scene
-from receipt.report.content.exploration import reached
 from receipt.schemas.engines import engines
 from receipt.send import calibration
 from receipt.send.budget import TimeBudget
@@ -32,7 +31,7 @@ def without(*features):
 def test_a_healthy_server_passes_under_every_condition():
     run = Qualified()
     # A healthy engine computes every position for prompt logprobs, so those requests never hit.
-    missed = {reach.condition: reach.compared > 0 for reach in reached(run.audit.case) if not reach.hits}
+    missed = {reach.condition: reach.compared > 0 for reach in run.audit.case.conditions if not reach.hits}
     assert (run.audit.verdict, missed) == ("pass", {Condition.PROMPT_LOGPROBS: True})
     survived, evicted = run.explorer.stage.capacity
     assert survived <= 32 * run.explorer.stage.features.shortest <= evicted  # the simulator keeps 32 prompts

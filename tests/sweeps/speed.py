@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from receipt.auditors import compare_speed
+from receipt.auditors.judge.speed import compare_speed
 from tests.generations import generation
 from tests.sweeps import speed_starts
 

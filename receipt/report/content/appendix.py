@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from receipt.auditors import TABLES, Case, Pin, counted, listed, tested_claims
+from receipt.auditors import Case
+from receipt.auditors.for_reports import TABLES, Pin, tested_claims
 from receipt.report.content.equipment import machine_facts
 from receipt.report.content.section import Section
 from receipt.report.content.words import UNKNOWN, joined, percent
+from receipt.schemas.wording import counted, listed
 
 PIN_COLUMNS = ("Kind", "Name", "Hash or version", "Used by")
 NUMEROUS_PINS = {

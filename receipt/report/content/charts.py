@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from receipt.auditors import GROUP_LIMIT, ROUNDING_NATS, Case, shortened
+from receipt.auditors import Case
+from receipt.auditors.for_reports import GROUP_LIMIT, ROUNDING_NATS
 from receipt.report.content import noise
+from receipt.schemas.wording import shortened
 
 Point = tuple[float, float]
 MOST_LANES = 24

@@ -5,22 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from receipt.auditors import (
-    BUSY,
-    EXIT_CODES,
-    Case,
-    Generation,
-    Grade,
-    Speeds,
-    closest_prefixes,
-    compare,
-    counted,
-    describe_difference,
-    locate,
-)
+from receipt.auditors import EXIT_CODES, Case, Generation, Grade
+from receipt.auditors.for_reports import Speeds, closest_prefixes, compare, describe_difference, locate
 from receipt.report.content.section import Entry
 from receipt.report.content.speed import in_words
 from receipt.report.content.words import verb
+from receipt.schemas import BUSY
+from receipt.schemas.wording import counted
 
 MOST_REPLIES = 10
 HOW_TO_GATE = "The exit code ignores speed. To fail on it, run receipt audit B --baseline A."

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from receipt.auditors import Case, Run, Server, Setting, Setup, Value, read_flags, sentence
+from receipt.auditors import Case, Run
+from receipt.auditors.for_reports import Server, Setting, Setup, Value, read_flags
 from receipt.report.content.equipment import hardware, machine_facts
 from receipt.report.content.words import joined, quoted
+from receipt.schemas.wording import sentence
 
 KIND_NAMES = {
     "flag": "server flag",

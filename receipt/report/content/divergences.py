@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from receipt.auditors import LOCATED, Case, Grade, locate, sentence
+from receipt.auditors import Case, Grade
+from receipt.auditors.for_reports import LOCATED, locate
+from receipt.schemas.wording import sentence
 
 CONTEXT_CHARACTERS = 600
 EXCUSES = {

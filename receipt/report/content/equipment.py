@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
-from receipt.auditors import Case, Device, Pin, Record, Run, Server, counted, devices, shortened
+from receipt.auditors import Case, Record, Run
+from receipt.auditors.for_reports import Device, Pin, Server, devices
 from receipt.report.content.words import UNKNOWN, joined, size
+from receipt.schemas.wording import counted, shortened
 
 HUB_FOLDER = re.compile(r"/models--([^/]+)/")
 SHARD = re.compile(r"-\d+-of-\d+(?=\.\w+$)")

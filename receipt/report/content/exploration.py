@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from receipt.auditors import Case, Condition, Reach, conditions_reached, first_token_times, once_per_case
+from receipt.auditors import Case
+from receipt.auditors.for_reports import Condition, Reach
 from receipt.report.content.section import Section
 from receipt.report.content.words import seconds
 
@@ -18,11 +19,6 @@ WHY_NOT_SENT = {
     Condition.ADAPTERS: "never sent; the server may list no adapters",
     Condition.IMAGE: "never sent; the model may take no images",
 }
-
-
-@once_per_case
-def reached(case: Case) -> list[Reach]:
-    return conditions_reached(case.run, case.candidates, {c.candidate.id for c in case.compared}, case.is_hit)
 
 
 def why_not(reach: Reach) -> str:
@@ -41,7 +37,7 @@ def why_not(reach: Reach) -> str:
 def conditions(case: Case) -> Section:
     if not case.compared:
         return Section("")
-    found = reached(case)
+    found = case.conditions
     rows: list[Sequence[object]] = [
         (reach.condition.value, f"{reach.sent:,}", f"{reach.hits:,}", "" if reach.hits else why_not(reach))
         for reach in found
@@ -53,7 +49,7 @@ def conditions(case: Case) -> Section:
 
 def not_reached(case: Case) -> list[str]:
     """The same in a sentence, for the first screen."""
-    found = reached(case) if case.compared else []
+    found = case.conditions if case.compared else []
     missed = [reach.condition.value for reach in found if not reach.hits]
     if not missed:
         return []
@@ -63,7 +59,7 @@ def not_reached(case: Case) -> list[str]:
 
 
 def first_token(case: Case) -> Section:
-    found = first_token_times(case.compared, case.is_hit)
+    found = case.first_tokens
     if not found:
         return Section("")
     several_modes = len({row.mode for row in found}) > 1

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from receipt.auditors import Audit, Case, Finding, shortened
+from receipt.auditors import Audit, Case, Finding
 from receipt.report.content import differences, equipment, exploration, noise, replies, speed, trust
 from receipt.report.content.headline import Headline, headline
 from receipt.report.content.section import Advice, Entry
 from receipt.report.content.words import joined
+from receipt.schemas.wording import shortened
 
 MOST_WORDS = 350
 FRAME_WORDS = 8  # for what a renderer puts around the text, such as the verdict and the heading's marks

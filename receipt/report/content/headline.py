@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from receipt.auditors import Audit, Case, Finding, Grade, Speeds, counted, shortened
+from receipt.auditors import Audit, Case, Finding, Grade
+from receipt.auditors.for_reports import Speeds
 from receipt.report.content.words import joined, quoted, verb
+from receipt.schemas.wording import counted, shortened
 
 LONGEST_CAUSE = 300
 NO_WORKING_MODEL = "model-not-shown"  # a warning that takes so much from a pass that it belongs in the headline

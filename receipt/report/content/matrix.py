@@ -6,13 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from receipt.auditors import EXIT_CODES, Audit, Case, Server, Setup, Standing, Vote, counted
+from receipt.auditors import EXIT_CODES, Audit, Case
+from receipt.auditors.for_reports import Server, Setup, Standing, Vote
 from receipt.report.content import equipment, replies, speed
 from receipt.report.content.differences import beside, options
 from receipt.report.content.first_screen import FirstScreen
 from receipt.report.content.headline import caveats, headline
 from receipt.report.content.section import Advice, Entry
 from receipt.report.content.words import joined, quoted, seconds, verb
+from receipt.schemas.wording import counted
 from receipt.share.gate import Gate
 
 WORST_FIRST = ("rejected", "fail", "inconclusive", "pass")

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 
-from receipt.auditors import FLOOR_NATS, GROUP_LIMIT, ROUNDING_NATS, Audit, Case, Distance, Kind, Pool, counted
+from receipt.auditors import Audit, Case
+from receipt.auditors.for_reports import FLOOR_NATS, GROUP_LIMIT, ROUNDING_NATS, Distance, Kind, Pool
 from receipt.report.content.section import Section
 from receipt.report.content.words import quoted
+from receipt.schemas.wording import counted
 
 NAMES = {Kind.CONTINUED: "Controls", Kind.BATCHED: "Controls in a batch", Kind.CANARY: "Canaries"}
 COLUMNS = ("Replies", "Number", "Mean distance (nats)", "Largest", "Times the noise")

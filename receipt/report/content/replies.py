@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from receipt.auditors import ROUNDING_NATS, Case, Generation, Grade, counted
+from receipt.auditors import Case, Generation, Grade
+from receipt.auditors.for_reports import ROUNDING_NATS
 from receipt.report.content import noise
 from receipt.report.content.section import Section
 from receipt.report.content.words import joined, quoted, verb
+from receipt.schemas.wording import counted
 
 EVIDENCE = {
     "logprobs": "bit-equal logprobs",

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from receipt.auditors import Case, listed, named, shared_openings
+from receipt.auditors import Case
+from receipt.auditors.for_reports import named
 from receipt.report.content.section import Section
 from receipt.report.content.words import joined
+from receipt.schemas.wording import listed
 
 SOURCES = {
     "reply": "stated in the reply",
@@ -29,7 +31,7 @@ def section(case: Case) -> Section:
 
 
 def _shared_openings(case: Case) -> Iterator[str]:
-    if shared := list(shared_openings(case.run)):
+    if shared := case.shared_openings:
         examples = listed(
             f"{g.id} from {g.history.prefix_from} ({g.cached.tokens:,} of {g.cached.prompt_tokens or 0:,} tokens)"
             for g in shared

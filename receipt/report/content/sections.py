@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from receipt.auditors import Audit, Case, tested_claims
+from receipt.auditors import Audit, Case
+from receipt.auditors.for_reports import tested_claims
 from receipt.report.content import appendix, exploration, noise, replies, reuse, speed, suite, trust
 from receipt.report.content.first_screen import FirstScreen, first_screen
 from receipt.report.content.section import Advice, Section

@@ -4,9 +4,11 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from receipt.auditors import TABLES, Case, FirstToken, Speed, Speeds, Timing, counted, first_token_times, sentence
+from receipt.auditors import Case
+from receipt.auditors.for_reports import TABLES, FirstToken, Speed, Speeds, Timing
 from receipt.report.content.section import Section
 from receipt.report.content.words import UNKNOWN, joined, percent, quoted, seconds
+from receipt.schemas.wording import counted, sentence
 
 RESULT_WORDS = {"within": "within the limit", "slower": "SLOWER", "unknown": "can't tell"}
 OTHER_MACHINE = "The baseline ran on another machine and no max_slowdown is set, so speed doesn't affect the verdict."
@@ -47,7 +49,7 @@ def _between_modes(case: Case) -> Iterator[str]:
         yield _one_workload(case, timings[0]) if len(timings) == 1 else _several_workloads(timings)
     if by_mode:
         return
-    if first_tokens := first_token_times(case.compared, case.is_hit):
+    if first_tokens := case.first_tokens:
         yield _first_token(max(first_tokens, key=lambda row: (row.prompts, row.longest)))
     elif len(case.timings) == 1:
         [timing] = case.timings

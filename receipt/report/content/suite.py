@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from receipt.auditors import Case, counted, shortened
+from receipt.auditors import Case
 from receipt.report.content.section import Quote, Section
 from receipt.report.content.words import joined, seconds, size
+from receipt.schemas.wording import counted, shortened
 
 STREAMS = {"standard output": "logs/suite.stdout.log", "standard error": "logs/suite.stderr.log"}
 TAIL_BYTES = 1 << 16

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from receipt.auditors import Case, Generation, Grade, readings, yardstick_rounds
+from receipt.auditors import Case, Generation, Grade
+from receipt.auditors.for_reports import readings, yardstick_rounds
 from receipt.report.content.charts import Chart, Point, Series, Shape
 from receipt.report.content.words import time_unit
 

@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from receipt.auditors import Audit, Case, counted, listed
+from receipt.auditors import Audit, Case
 from receipt.report.content.section import Entry, Section
 from receipt.report.content.words import duration, size
+from receipt.schemas.wording import counted, listed
 
 if TYPE_CHECKING:
     from receipt.challenge import Outcome

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from receipt.auditors import counted, shortened
+from receipt.schemas.wording import counted, shortened
 
 UNKNOWN = "unknown"
 TIME_UNITS = (("hour", 3600), ("minute", 60), ("second", 1))

@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from receipt.auditors import Case, compare_runs, counted
+from receipt.auditors import Case
+from receipt.auditors.for_reports import compare_runs
 from receipt.report.content import speed
 from receipt.report.content.appendix import NUMEROUS_PINS
 from receipt.report.content.diff import Replies, summary
 from receipt.report.content.differences import Change, changes
 from receipt.report.render.terminal import entry, table
 from receipt.schemas.errors import printable
+from receipt.schemas.wording import counted
 
 MOST_OF_A_KIND = 20  # two versions of one engine differ in hundreds of libraries and source files
 WIDEST_CELL = 60

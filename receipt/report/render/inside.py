@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from receipt.auditors import Case, Exchange, Generation, Message, generation_row, listed
+from receipt.auditors import Case, Exchange, Generation
+from receipt.auditors.for_reports import Message, generation_row
 from receipt.report.content.words import seconds
 from receipt.report.render.terminal import table
 from receipt.schemas.errors import ReceiptError, printable
+from receipt.schemas.wording import listed
 
 LOGGED_AROUND_S = 0.05
 MOST_LOG_LINES = 200

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from receipt.auditors import shortened
 from receipt.report.content.first_screen import FirstScreen
 from receipt.report.content.section import Advice, Section
 from receipt.report.content.sections import Report
 from receipt.schemas.errors import printable
+from receipt.schemas.wording import shortened
 
 GITHUB_CHARACTERS = 65_536
 # The most rows in a section and characters in a cell. Each pair is tried in turn, until the text fits.

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from receipt.auditors import shortened
 from receipt.report.content.charts import Chart, Series, Shape
+from receipt.schemas.wording import shortened
 
 COLUMNS, HEIGHT, ROW = 240, 120, 3  # the grid's width in cells; its height, and that of a cell, in pixels
 LANE, LANE_LABEL = 46, 18  # in pixels

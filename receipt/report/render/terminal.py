@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
-from receipt.auditors import Audit, Case, Finding, counted, shortened, tested_claims
+from receipt.auditors import Audit, Case, Finding
+from receipt.auditors.for_reports import tested_claims
 from receipt.report.content import exploration, reuse, speed, suite, trust
 from receipt.report.content.first_screen import FirstScreen, first_of_each_rule, first_screen
 from receipt.report.content.section import Entry
 from receipt.schemas.errors import printable
+from receipt.schemas.wording import counted, shortened
 
 COLOURS = {"pass": "green", "fail": "red", "rejected": "magenta", "inconclusive": "yellow", "warning": "yellow"}
 FOLD = "──────────── Details"  # A terminal can't fold text away, so this line ends the first screen.

@@ -1,6 +1,6 @@
 import pytest
 
-from receipt.auditors import Condition
+from receipt.auditors.for_reports import Condition
 from tests.auditors.test_conditions import ALWAYS, covered
 from tests.drafts import PROMPT, Draft, delta, sse, usage, whole
 

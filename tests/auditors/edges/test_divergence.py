@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from receipt.auditors import describe_difference
+from receipt.auditors.for_reports import describe_difference
 from tests.auditors.test_exactness import LEVEL, TIPPED, TOLERANCE
 from tests.drafts import Draft, rules, scored, whole
 

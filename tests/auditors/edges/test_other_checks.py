@@ -1,7 +1,7 @@
 import pytest
 
-from receipt.auditors import Database
 from receipt.auditors.claims.sandbox import QueryError
+from receipt.auditors.for_reports import Database
 from tests.auditors.test_checks import observed
 from tests.auditors.test_pin_warnings import audited
 from tests.drafts import Draft, claim, found

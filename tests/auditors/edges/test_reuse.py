@@ -1,6 +1,6 @@
 import pytest
 
-from receipt.auditors import shared_openings
+from receipt.auditors.facts.reuse import shared_openings
 from tests.drafts import PROMPT, Draft, found, whole
 
 ABOUT = {"counters"}

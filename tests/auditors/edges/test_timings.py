@@ -1,6 +1,5 @@
 import pytest
 
-from receipt.auditors import first_token_times
 from receipt.auditors.facts.timings import cached_share
 from tests.auditors.test_timings import timed
 from tests.drafts import Draft, delta, sse, usage, whole
@@ -103,7 +102,7 @@ def streamed(tokens=100, cached=99, ttft_s=0.5):
 
 def first_tokens(draft, **options):
     case = draft.audit(**options).case
-    return [(row.shortest, row.longest, row.prompts) for row in first_token_times(case.compared, case.is_hit)]
+    return [(row.shortest, row.longest, row.prompts) for row in case.first_tokens]
 
 
 STREAM = {"fields": {"stream": True}}

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from receipt.auditors import Database
+from receipt.auditors.for_reports import Database
 from tests import support
 from tests.drafts import found
 from tests.recordings import curl, python, record

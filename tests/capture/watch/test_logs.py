@@ -1,4 +1,4 @@
-from receipt.auditors import Database
+from receipt.auditors.for_reports import Database
 from tests.recordings import curl, record
 from tests.servers import SIMULATOR
 from tests.support import free_port

@@ -1,6 +1,6 @@
 import pytest
 
-from receipt.auditors import Database
+from receipt.auditors.for_reports import Database
 from tests.drafts import whole
 from tests.recordings import curl, record
 from tests.servers import Scripted, reply, simulator
