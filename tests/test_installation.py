@@ -4,9 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests import support
 
@@ -85,3 +87,25 @@ def test_an_install_records_and_audits_and_adds_only_receipt(tmp_path, repositor
     run("receipt", "record", "--", "simulator/run_suite.sh", **user)
     assert run("receipt", "audit", "bundle", **user).startswith("PASS")
     assert "<svg" in run("receipt", "report", "bundle", "--format", "html", **user)
+
+
+@pytest.mark.parametrize(
+    ("python", "system", "machine", "tags"),
+    [
+        ("3.15", "darwin", "arm64", ["macosx_14_0_arm64"]),
+        ("3.11", "darwin", "x86_64", ["macosx_14_0_x86_64"]),
+        ("3.15", "linux", "x86_64", ["manylinux_2_28_x86_64", "manylinux2014_x86_64"]),
+        ("3.12", "linux", "aarch64", ["musllinux_1_2_aarch64", "musllinux_1_1_aarch64"]),
+    ],
+)
+def test_every_dependency_has_a_wheel(tmp_path, python, system, machine, tags):
+    """pip reads markers as they are for the running Python, so they are applied here."""
+    target = {"python_version": python, "sys_platform": system, "platform_machine": machine}
+    wanted = []
+    for line in tomllib.loads((support.ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
+        requirement = Requirement(line)
+        if not requirement.marker or requirement.marker.evaluate(target):
+            wanted.append(f"{requirement.name}{requirement.specifier}")
+    options = ["--dry-run", "--ignore-installed", "--target", tmp_path, "--only-binary", ":all:"]
+    options += ["--python-version", python, *(f"--platform={tag}" for tag in tags)]
+    assert "Would install" in run(sys.executable, "-m", "pip", "install", *options, *wanted)

@@ -20,17 +20,17 @@ HASH_WORDS = frozenset(
 ID_WORDS = frozenset("base guid id ids marker media nonce req reqid request rid salt traceparent uuid".split())  # noqa: SIM905
 # These name a hash too, but are too common to vouch for anything but hexadecimal right after them.
 HOLDS_A_HASH = frozenset(
-    "actual blob blobs block build cache container expected got gpu head image job layer manifest mig parent prefix"  # noqa: SIM905
-    " ref run slot snapshot snapshots span task trace tree version".split()
+    "actual blob blobs block build cache container expected got image job manifest parent ref run snapshot snapshots"  # noqa: SIM905
+    " span trace tree version".split()
 )
 ID_PREFIX = re.compile(
     r"(?:batch|call|chatcmpl|cmpl|conv|ctc|embd|fc|file|item|msg|req|request|resp|rs|sha\d+|srvtoolu|toolu)[-_]"
     r"|_Z[A-Za-z]{0,4}\d"  # a C++ symbol
     r"|_*media_"  # llama.cpp's marker for an image in a prompt
 )
-# An address, a commit in a package's URL or version, a public key, and a temporary or cached file.
+# An address, a card, a commit in a package's URL or version, a public key, and a temporary or cached file.
 ANNOUNCED = re.compile(
-    r"(?:\b0x|\.git@|\+g|\b(?:ssh|ecdsa)-[\w-]+ |[./_]cache/"
+    r"(?:\b0x|\b(?:GPU|MIG)-|\.git@|\+g|\b(?:ssh|ecdsa)-[\w-]+ |[./_]cache/"
     r"|(?:\b(?:file|ipc|unix)://|(?<![\w.])/(?:tmp|dev/shm|var/folders)/)[\w./-]*)$"
 )
 BETWEEN_NAME_AND_VALUE = re.compile(
@@ -58,7 +58,8 @@ def is_explained(text: bytes, start: int, end: int) -> bool:
     if ID_PREFIX.match(value) or ANNOUNCED.search(before):
         return True
     names = re.findall(r"[A-Za-z][\w.-]*", before)
-    name = names[-1] if names else ""
+    # A label is for the value right after it. In `id 3 | X`, it has had its value.
+    name = names[-1] if names and not re.search(r"[\d})]", before.rpartition(names[-1])[2]) else ""
     if is_label(name) or (name.endswith(("-", "_")) and ID_PREFIX.match(name)):
         return True
     if not HEXADECIMAL.fullmatch(value):

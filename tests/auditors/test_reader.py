@@ -242,7 +242,7 @@ def test_a_bomb_is_refused_under_a_memory_cap(bundle):
 
 def test_a_newer_format_asks_for_an_upgrade():
     assert "Upgrade receipt" in refusal(
-        (draft := good()).write(edit=lambda predicate: predicate.update(format=3, new=1))
+        (draft := good()).write(edit=lambda predicate: predicate.update(format=99, new=1))
     )
     assert draft.audit().verdict == "pass"
 

@@ -1,10 +1,19 @@
-"""Prints the redactor's error rates: `python -m tests.redact.measure [SEED]`.
+"""Prints the redactor's error rates: `python -m tests.redact.measure [SEED [LOG...]]`.
 
-The names and forms here were written after the rules, except the rules for CSV and `?code=`. Don't tune the rules on
-them, or their rates will mean nothing.
+Each LOG is a real engine's log that holds no secret. Every line of it that changes is an error of one kind. For the
+other kind, a made-up secret is put between two words of a line, with no name beside it. A secret counts as left if any
+8 characters of it survive.
+
+The generated lines are model-written imitations of logs. Don't tune the rules on those here, or on the logs that you
+measure, or the rates will mean nothing.
 """
 
+import random
+import string
 import sys
+import uuid
+from collections import Counter
+from pathlib import Path
 
 from tests.redact import generated
 
@@ -75,5 +84,38 @@ def main(seed):
         print(f"{len(changed)} of {COUNT} harmless lines changed", *map(repr, left[:5] + changed[:5]), sep="\n  ")
 
 
+NAMELESS = {
+    "a provider's key": generated.provider_key,
+    "32 to 64 hex digits": lambda rng: generated.text(rng, rng.choice([32, 40, 64]), generated.HEX),
+    "a UUID": lambda rng: str(uuid.UUID(int=rng.getrandbits(128))),
+    "40 of base64": lambda rng: generated.text(rng, 40, generated.ALNUM + "+/"),
+    "43 of URL-safe base64": lambda rng: generated.text(rng, 43, generated.ALNUM + "_-"),
+    "20 to 48 letters and digits": lambda rng: generated.text(rng, rng.randint(20, 48)),
+    "12 to 19 letters and digits": lambda rng: generated.text(rng, rng.randint(12, 19)),
+    "32 small letters and digits": lambda rng: generated.text(rng, 32, string.ascii_lowercase + string.digits),
+}
+
+
+def in_real_logs(seed, paths):
+    rng, kinds_of_line = random.Random(seed), {}
+    for path in paths:
+        log = path.read_bytes().decode(errors="replace")
+        lines, clean = log.split("\n"), generated.redacted(log).split("\n")
+        changed = [after for before, after in zip(lines, clean, strict=True) if before != after]
+        print(f"{path.name}: {len(changed)} of {len(lines)} lines changed", *map(repr, changed[:5]), sep="\n  ")
+        kinds_of_line |= {line.translate(str.maketrans("", "", string.digits)): line for line in lines if " " in line}
+    left, lines = Counter(), list(kinds_of_line.values())
+    for shape, make in NAMELESS.items():
+        for line in rng.choices(lines, k=COUNT // 10):
+            words, value = line[:500].split(" "), make(rng)
+            words.insert(rng.randint(0, len(words)), value)
+            left[shape] += len(list(generated.survivors([(" ".join(words), value)])))
+        print(f"{shape}: {left[shape]} of {COUNT // 10} left")
+
+
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 2000)
+    seed, *logs = sys.argv[1:] or ["2000"]
+    if logs:
+        in_real_logs(int(seed), list(map(Path, logs)))
+    else:
+        main(int(seed))
