@@ -140,14 +140,16 @@ def compare_speed(
     tails = samples_of(twenties, _longest_time, one_clock) if len(twenties) >= LEAST_SAMPLES else []
     streams = [pair for pair in work.pairs if all(g.shows_prefill and g.answer.ttft_s is not None for g in pair)]
     first_tokens = samples_of(_parts(streams), _time_to_first_token, one_clock)
+    # Taking turns leaves room to spare. Without that, each figure is one more chance to mistake load for a slowdown.
+    tests = workloads if take_turns(totals) else workloads * (1 + bool(tails) + bool(first_tokens))
     return Speed(
         workload=ours[0].labels.workload or UNLABELLED,
         mode=ours[0].labels.mode,
         trials=len(_trials(work.pairs)),
         interleaved=take_turns(totals),
-        total=ratio_of(totals, workloads, (crowding, work.reply_share)),
-        tail=ratio_of(tails, workloads, (crowding, work.reply_share)),
-        first_token=ratio_of(first_tokens, workloads, (crowding,)),
+        total=ratio_of(totals, tests, (crowding, work.reply_share)),
+        tail=ratio_of(tails, tests, (crowding, work.reply_share)),
+        first_token=ratio_of(first_tokens, tests, (crowding,)),
         our_edge=work.our_edge,
         their_edge=work.their_edge,
         same_requests=work.same_requests,
