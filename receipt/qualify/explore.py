@@ -33,9 +33,9 @@ OPENING = (
 )
 CORE = (
     Scene("conversations", tokens=320, width=4),
+    Scene("own-reply"),
     Scene("removed-middle", tokens=512),
     Scene("regrow", tokens=1536),
-    Scene("own-reply"),
     Scene("late-twins", Kind.ADAPTER),
     Scene("cancel-extend"),
     Scene("early-branch", tokens=1536),
@@ -99,12 +99,16 @@ class Explorer:
             self._play(scene)
             yield
         known_answers = KnownAnswers(self._client, self._factory, self._budget, self._features)
-        known_answers.ask(self.planner.context)
+        # Long cases tell less about a model that finds no passkey, so there the core comes first.
+        if recalls := known_answers.ask_short():
+            known_answers.ask_long(self.planner.context)
         self._replay_recorded()
         for scene in CORE:
             self._yardstick.send_if_due()
             self._play(scene)
             yield
+        if not recalls:
+            known_answers.ask_long(self.planner.context)
         known_answers.ask_longest(self.planner.context)
         soak = Soak(self._client, self.planner, self._factory, self._budget, self._features, self._yardstick)
         most_requests = self._settings.most_requests

@@ -27,12 +27,15 @@ class KnownAnswers:
         self._client, self._factory, self._budget, self._features = client, factory, budget, features
         self._as_copy = False
 
-    def ask(self, context: int) -> None:
-        """Short cases show what the model can do. Long ones follow as far as the context and the time allow."""
-        if not self._case(SHORT_TOKENS):
-            self._as_copy = True  # A small model copies a line more readily than it answers a question.
-        for _ in range(SHORT_CASES - 1):
-            self._case(SHORT_TOKENS)
+    def ask_short(self) -> bool:
+        """Returns whether the model found any passkey."""
+        found = [self._case(SHORT_TOKENS)]
+        self._as_copy = not found[0]  # A small model copies a line more readily than it answers a question.
+        found += [self._case(SHORT_TOKENS) for _ in range(SHORT_CASES - 1)]
+        return any(found)
+
+    def ask_long(self, context: int) -> None:
+        """As many cases as their share of the time allows."""
         self._long_cases(LONG_CASES, min(LONG_TOKENS, int(CONTEXT_SHARE * context)))
 
     def ask_longest(self, context: int) -> None:
