@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,17 @@ def receipt(*args, cwd=None, env=None, timeout=300, **options):
     )
     assert "Traceback (most recent call last)" not in done.stderr, done.stderr
     return done
+
+
+def in_process(*args, cwd="."):
+    """The same without the cost of a new Python, for a command that runs no suite."""
+    from click.testing import CliRunner
+
+    from receipt.cli import main
+
+    with chdir(cwd):
+        result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+    return subprocess.CompletedProcess(args, result.exit_code, result.stdout, result.stderr)
 
 
 def free_port():

@@ -134,7 +134,7 @@ def test_after_kill_9_the_run_is_recovered(tmp_path, victims):
     assert live.process.returncode == (-9 if "recorder" in victims else 125)
     if "recorder" in victims:
         assert "receipt seal" in support.receipt("record", "--", "true", cwd=tmp_path).stderr
-    assert [support.receipt("seal", "bundle/", cwd=tmp_path).returncode for _ in range(2)] == [0, 0]
+    assert [support.in_process("seal", "bundle/", cwd=tmp_path).returncode for _ in range(2)] == [0, 0]
     assert (live.predicate["run"]["state"], live.audit.verdict, live.audit.counts["exact"]) == (
         "recovered",
         "inconclusive",
@@ -149,7 +149,7 @@ def test_after_kill_9_the_run_is_recovered(tmp_path, victims):
 
 def test_a_live_run_cannot_be_sealed_from_outside(tmp_path):
     with Live(tmp_path) as live:
-        assert "still being recorded" in support.receipt("seal", "bundle", cwd=tmp_path).stderr
+        assert "still being recorded" in support.in_process("seal", "bundle", cwd=tmp_path).stderr
     assert live.predicate["run"]["state"] == "complete"
 
 
@@ -161,7 +161,7 @@ def test_after_a_full_disk_the_suite_runs_on_and_the_run_is_recovered(tmp_path):
             resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100, 100))
         ask_twice(live)
     assert (live.process.returncode, "receipt seal" in live.stderr, live.path.exists()) == (125, True, False)
-    assert support.receipt("seal", "bundle", cwd=tmp_path).returncode == 0
+    assert support.in_process("seal", "bundle", cwd=tmp_path).returncode == 0
     assert (live.predicate["run"]["state"], len(live.rows), len(server.posts)) == ("recovered", 2, 4)
 
 
@@ -169,8 +169,8 @@ def test_after_a_full_disk_the_suite_runs_on_and_the_run_is_recovered(tmp_path):
 def test_a_run_whose_key_went_missing_is_kept_and_signed_later(tmp_path):
     subprocess.run([support.program("ssh-keygen"), "-q", "-N", "", "-t", "ecdsa", "-f", tmp_path / "key"], check=True)
     run = record(tmp_path, "rm key key.pub", "--key", "key", status=125)
-    assert support.receipt("audit", run.path).returncode == 3
-    assert support.receipt("seal", run.path).returncode == 0
+    assert support.in_process("audit", run.path).returncode == 3
+    assert support.in_process("seal", run.path).returncode == 0
     assert run.predicate["run"]["state"] == "complete"
 
 
@@ -178,7 +178,7 @@ def test_a_first_run_makes_a_key_and_prints_its_public_half(tmp_path):
     run = record(tmp_path, "true", env={"XDG_CONFIG_HOME": str(tmp_path / "config")})
     public = tmp_path / "config/receipt/id_ed25519.pub"
     assert public.read_text() in run.done.stderr
-    assert "trusted as" in support.receipt("audit", run.path, "--signer", public).stdout
+    assert "trusted as" in support.in_process("audit", run.path, "--signer", public).stdout
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,8 @@ def test_a_first_run_makes_a_key_and_prints_its_public_half(tmp_path):
 def test_a_mistake_is_refused_before_the_suite_starts(tmp_path, options, said):
     (tmp_path / "taken").mkdir()
     (tmp_path / "taken/file").write_text("not a key")
-    assert said in record(tmp_path, "touch ran", *options, status=2).done.stderr
+    done = support.in_process("record", *options, "--", write_suite(tmp_path, "touch ran"), cwd=tmp_path)
+    assert (done.returncode, said in done.stderr) == (2, True), done.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["suite.sh", "taken"]
 
 

@@ -148,5 +148,5 @@ def test_the_audit_and_diff_name_the_edited_file(tmp_path, environment):
         write_files(environment.site, {"engine/core/cache.py": "BLOCK = 32\n"})
     assert [run.audit.verdict for run in runs] == ["pass", "pass"]
     assert (warnings(runs[0]), "engine/core/cache.py" in warnings(runs[1])[0]) == ([], True)
-    difference = support.receipt("diff", runs[0].path, runs[1].path).stdout
+    difference = support.in_process("diff", runs[0].path, runs[1].path).stdout
     assert ("cache.py" in difference, "cli.py" in difference) == (True, False)

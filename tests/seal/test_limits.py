@@ -1,31 +1,44 @@
 """An honest run that an audit would refuse gets a warning while it is recorded, and again when it is sealed."""
 
+import json
 import re
 
 import pytest
 
 from receipt.capture import growth
-from tests.recordings import Live, curl, post, read_until, record
+from receipt.journal import notes
+from receipt.journal.folder import NOTES, RUN, journal_folder
+from receipt.schemas import limits
+from tests import support
+from tests.bench.soaking import killed_journal
+from tests.recordings import Live, post, read_until
 from tests.servers import Scripted
-
-pytestmark = pytest.mark.slow
-
-OBSERVED = """receipt step s -- echo '{"observations": [{"check": "c", "actual": 1, "expected": 1}]}'"""
 
 
 def with_limits(folder, lowered):
     lines = "".join(f"limits.{name} = {value}\n" for name, value in lowered.items())
-    # Only in the recorder, the first process: `receipt step` has limits of its own.
-    (folder / "sitecustomize.py").write_text(
-        f"import os, types\nfrom receipt.schemas import limits\n"
-        f"limits = types.SimpleNamespace() if 'RECEIPT_CONTROL' in os.environ else limits\n{lines}"
-    )
+    (folder / "sitecustomize.py").write_text(f"from receipt.schemas import limits\n{lines}")
     return {"PYTHONPATH": str(folder)}
 
 
-def sealing_says(folder, **lowered):
-    with Scripted() as server:
-        return record(folder, curl(server.url) * 2 + OBSERVED, env=with_limits(folder, lowered)).done.stderr
+@pytest.fixture
+def sealing_says(tmp_path, monkeypatch):
+    def seal(**lowered):
+        killed_journal(tmp_path / "bundle", seconds=2)
+        journal = journal_folder(tmp_path / "bundle") / RUN
+        (journal / "files").mkdir()
+        (journal / "files/s.json").write_text('{"observations": [{"check": "c", "actual": 1, "expected": 1}]}')
+        step = (
+            notes.StepBegin("s", ["s"], 0, "logs/server.log"),
+            notes.StepEnd("logs/server.log", 0, [], "files/s.json"),
+        )
+        with (journal / NOTES).open("a") as file:
+            file.writelines(f"\n{json.dumps(note.to_json())}" for note in step)
+        for name, value in lowered.items():
+            monkeypatch.setattr(limits, name, value)
+        return support.in_process("seal", "bundle", cwd=tmp_path).stderr
+
+    return seal
 
 
 @pytest.mark.parametrize(
@@ -43,14 +56,15 @@ def sealing_says(folder, **lowered):
         "EXPANSION",
     ],
 )
-def test_past_each_limit(tmp_path, name):
-    assert f"past the limit {name} " in sealing_says(tmp_path, EXPANSION_FREE_BYTES=1, **{name: 1})
+def test_past_each_limit(sealing_says, name):
+    assert f"past the limit {name} " in sealing_says(EXPANSION_FREE_BYTES=1, **{name: 1})
 
 
-def test_near_a_limit_is_not_past_it(tmp_path):
-    assert "warning" not in sealing_says(tmp_path, EXPANSION=1)
+def test_near_a_limit_is_not_past_it(sealing_says):
+    assert "warning" not in sealing_says(EXPANSION=1)
 
 
+@pytest.mark.slow
 def test_a_run_is_warned_while_it_can_still_be_stopped(tmp_path):
     lowered = dict.fromkeys(growth.WORDING, 1)
     with Scripted() as server, Live(tmp_path, "--upstream", server.url, env=with_limits(tmp_path, lowered)) as live:

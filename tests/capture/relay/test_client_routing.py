@@ -41,17 +41,22 @@ def engine():
 
 
 # These two libraries take seconds to import, and both send through httpx.
-SLOW = ("openai", "anthropic")
+SLOW = ["openai", "anthropic"]
+QUICK = [name for name in CLIENTS if name not in SLOW]
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow) if n in SLOW else n for n in CLIENTS])
-def test_each_python_client_is_recorded_once(tmp_path, engine, name):
+def one_after_another(names):
+    return "\n".join(CLIENTS[name] for name in names)
+
+
+@pytest.mark.parametrize("names", [QUICK, pytest.param(SLOW, marks=pytest.mark.slow)], ids=" ".join)
+def test_each_python_client_is_recorded_once(tmp_path, engine, names):
     run = record(
         tmp_path,
-        client(tmp_path, CLIENTS[name], engine.replace("127.0.0.1", "localhost")),
+        client(tmp_path, one_after_another(names), engine.replace("127.0.0.1", "localhost")),
         env={"NO_PROXY": "localhost,.corp,127.0.0.0/8"},
     )
-    assert [row["outcome"] for row in run.rows] == ["complete"]
+    assert [row["outcome"] for row in run.rows] == ["complete"] * len(names)
     assert "warning:capture" not in found(run.audit)
 
 
@@ -166,10 +171,10 @@ def test_a_closed_port_refuses_clients_that_follow_proxy_variables_too(tmp_path)
     assert "no generation was recorded" in record(tmp_path, python(tmp_path, code)).done.stderr
 
 
-@pytest.mark.parametrize("name", ["urllib", "requests", "httpx"])
-def test_without_the_hook_the_proxy_records_python_clients(tmp_path, engine, name):
-    run = record(tmp_path, client(tmp_path, CLIENTS[name], engine), "--no-hook", env={"no_proxy": "127.0.0.1"})
-    assert [exchange["way"] for exchange in run.exchanges] == ["proxy"]
+def test_without_the_hook_the_proxy_records_python_clients(tmp_path, engine):
+    script = client(tmp_path, one_after_another(["urllib", "requests", "httpx"]), engine)
+    run = record(tmp_path, script, "--no-hook", env={"no_proxy": "127.0.0.1"})
+    assert [exchange["way"] for exchange in run.exchanges] == ["proxy"] * 3
 
 
 def test_an_engine_on_ipv6(tmp_path):

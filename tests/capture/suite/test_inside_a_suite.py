@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shlex
 import sys
 
 import pytest
@@ -44,7 +45,7 @@ def test_without_a_recorder_a_suite_still_runs(tmp_path):
     "options", [[], ["--reference"], ["--mode", ""], ["--mode", "m", "--reference", "--negative-control"]]
 )
 def test_a_mark_that_means_nothing(options):
-    assert support.receipt("mark", *options).returncode == 2
+    assert support.in_process("mark", *options).returncode == 2
 
 
 def test_marks_label_what_follows(tmp_path):
@@ -62,11 +63,11 @@ def test_marks_label_what_follows(tmp_path):
     ]
 
 
-@pytest.mark.parametrize(("status", "expect", "exits"), [(0, 0, 0), (3, 3, 0), (3, 0, 3), (0, 1, 1)])
-def test_a_steps_status(tmp_path, status, expect, exits):
-    run = record(tmp_path, f"receipt step unit --expect-exit {expect} -- sh -c 'echo out; exit {status}'", status=exits)
-    (step,) = run.events("step")
-    assert (step["exit_status"], run.log("step-unit.log"), run.done.stdout) == (status, b"out\n", "out\n")
+def test_a_steps_status(tmp_path):
+    step = "receipt step unit --expect-exit {1} -- sh -c 'echo out; exit {0}' || echo $?\n"
+    run = record(tmp_path, "".join(step.format(*both) for both in [(0, 0), (3, 3), (3, 0), (0, 1)]))
+    assert [step["exit_status"] for step in run.events("step")] == [0, 3, 3, 0]
+    assert (run.log("step-unit.log"), run.done.stdout.split()) == (b"out\n", ["out", "out", "out", "3", "out", "1"])
 
 
 def test_a_step_pins_what_it_names_and_keeps_its_results(tmp_path):
@@ -77,7 +78,7 @@ def test_a_step_pins_what_it_names_and_keeps_its_results(tmp_path):
     (tmp_path / "test_it.py").write_text("def test_a(): assert 1\ndef test_b(): assert 0\n")
     run = record(
         tmp_path,
-        "receipt step check -- python3 check.py built\nreceipt step unit --expect-exit 1 -- pytest -q"
+        "receipt step check -- python3 check.py built\nreceipt step unit --expect-exit 1 -- env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -q"
         " --junitxml=unit.xml test_it.py",
     )
     assert Database(run.audit.case).query("SELECT name, passed, failed FROM steps").rows == [
@@ -90,14 +91,12 @@ def test_a_step_pins_what_it_names_and_keeps_its_results(tmp_path):
     )
 
 
-@pytest.mark.parametrize("option", ["--junit", "--observations"])
-def test_an_earlier_runs_results_do_not_stand_in(tmp_path, option):
+def test_old_results_do_not_stand_in_and_a_step_that_cannot_start_fails(tmp_path):
     (tmp_path / "old.xml").write_text("<testsuite><testcase name='a'/></testsuite>")
-    assert "inconclusive:observations" in found(record(tmp_path, f"receipt step unit {option} old.xml -- true").audit)
-
-
-def test_a_step_that_cannot_start_fails_the_run(tmp_path):
-    assert "fail:run" in found(record(tmp_path, "receipt step build -- no-such-program || true").audit)
+    script = "".join(f"receipt step {name} --{name} old.xml -- true\n" for name in ("junit", "observations"))
+    audit = record(tmp_path, script + "receipt step build -- no-such-program || true").audit
+    levels = [finding.level for finding in audit.findings if finding.check in ("run", "observations")]
+    assert levels == ["fail", "inconclusive", "inconclusive"]
 
 
 def serve(port, server, client="true", options=""):
@@ -106,7 +105,10 @@ def serve(port, server, client="true", options=""):
 
 def test_an_occupied_port_is_refused_and_its_server_left_alone(tmp_path):
     with Scripted() as old:
-        assert "already listens" in record(tmp_path, serve(old.port, "touch started"), status=2).done.stderr
+        assert (
+            "already listens"
+            in support.in_process(*shlex.split(serve(old.port, "touch started"))[1:], cwd=tmp_path).stderr
+        )
         assert (listens(old.port), (tmp_path / "started").exists()) == (True, False)
 
 

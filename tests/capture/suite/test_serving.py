@@ -1,5 +1,7 @@
 """`receipt serve` with stand-ins that start, describe themselves and die as real engines do."""
 
+import tempfile
+
 import pytest
 
 from receipt.capture.watch.servers import NOT_A_WORKER
@@ -74,8 +76,9 @@ def test_files_that_the_servers_own_command_writes_are_pinned(tmp_path):
         "error: the model's file is cut off",
     ],
 )
-def test_the_fatal_line_is_shown_despite_the_noise_after_it(tmp_path, fatal):
+def test_the_fatal_line_is_shown_despite_the_noise_after_it(tmp_path, monkeypatch, fatal):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     write_files(tmp_path, {"log": "loading\n" * 50 + f"{fatal}\n" + "shutting down a worker\n" * 200})
     options = ["--mode", "m", "--url", f"http://127.0.0.1:{support.free_port()}", "--server", "cat log; exit 1"]
-    done = support.receipt("serve", *options, "--", "true", cwd=tmp_path, env={"TMPDIR": str(tmp_path)})
+    done = support.in_process("serve", *options, "--", "true", cwd=tmp_path)
     assert (done.returncode, fatal in done.stderr, "loading" in done.stderr) == (1, True, False)

@@ -71,14 +71,14 @@ def test_a_count_that_the_log_doesnt_settle_stays_unknown(equal_steps, policy, r
 @pytest.mark.parametrize("command", ["show", "show 2", "show --json", "report", "report --format html", "diff bundle"])
 def test_the_reviewers_commands_read_them(equal_steps, command):
     name, *options = command.split()
-    done = support.receipt(name, "bundle", *options, cwd=equal_steps)
+    done = support.in_process(name, "bundle", *options, cwd=equal_steps)
     assert done.returncode == 0, done.stderr
     assert {"show": "Paris", "report": "The suite reported 2 replies itself", "diff": "2"}[name] in done.stdout
 
 
 def test_replay_says_that_it_cannot_send_them(equal_steps):
     url = f"http://127.0.0.1:{support.free_port()}"
-    done = support.receipt("replay", "bundle", "--upstream", url, "-o", "again", cwd=equal_steps)
+    done = support.in_process("replay", "bundle", "--upstream", url, "-o", "again", cwd=equal_steps)
     assert done.returncode == 2
     assert "no HTTP request to send" in done.stderr
 
@@ -93,7 +93,8 @@ def test_steps_without_marks_or_counts_can_fail_but_never_pass(tmp_path):
     assert finding(result, "reported").exchanges == (1, 3)
     url = f"http://127.0.0.1:{support.free_port()}"
     assert (
-        "no HTTP request" in support.receipt("shrink", "bundle", "--upstream", url, "-o", "less", cwd=tmp_path).stderr
+        "no HTTP request"
+        in support.in_process("shrink", "bundle", "--upstream", url, "-o", "less", cwd=tmp_path).stderr
     )
 
 
@@ -176,7 +177,7 @@ def test_lines_and_steps_outlive_the_recorder(tmp_path):
         capture_output=True,
     )
     subprocess.run(["sh", "-c", "until [ -e done ]; do sleep 0.1; done"], cwd=tmp_path, timeout=120)
-    assert support.receipt("seal", "bundle", cwd=tmp_path).returncode == 0
+    assert support.in_process("seal", "bundle", cwd=tmp_path).returncode == 0
     result = audit(tmp_path)
     assert result.verdict == "inconclusive"
     assert [(row["mode"], row["outcome"]) for row in rows(result)] == [

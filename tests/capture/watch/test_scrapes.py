@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 
 from receipt.auditors.for_reports import Database
@@ -5,20 +7,25 @@ from tests.drafts import whole
 from tests.recordings import curl, record
 from tests.servers import Scripted, reply, simulator
 
+ROUTES = {
+    "sglang": {"/v1/models", "/metrics", "/server_info", "/model_info"},
+    "tensorrt_llm": {"/v1/models", "/prometheus/metrics", "/version"},
+    "vllm": {"/v1/models", "/metrics", "/version", "/server_info?config_format=json"},
+    "ds4.c": {"/v1/models"},
+}
 
-@pytest.mark.parametrize(
-    ("owner", "routes"),
-    [
-        ("sglang", {"/v1/models", "/metrics", "/server_info", "/model_info"}),
-        ("tensorrt_llm", {"/v1/models", "/prometheus/metrics", "/version"}),
-        ("vllm", {"/v1/models", "/metrics", "/version", "/server_info?config_format=json"}),
-        ("ds4.c", {"/v1/models"}),
-    ],
-)
-def test_only_routes_that_do_not_disturb_the_engine_are_scraped(tmp_path, owner, routes):
-    with Scripted(lambda r: r.send(reply(whole() if r.method == "POST" else {"owned_by": owner}))) as server:
-        record(tmp_path, curl("$RECEIPT_BASE_URL") + "receipt mark --mode on", "--upstream", server.url)
-    assert {request.target for request in server.requests if request.method == "GET"} == routes
+
+def engine_of(owner):
+    return Scripted(lambda request: request.send(reply(whole() if request.method == "POST" else {"owned_by": owner})))
+
+
+def test_only_routes_that_do_not_disturb_the_engine_are_scraped(tmp_path):
+    with ExitStack() as running:
+        servers = {owner: running.enter_context(engine_of(owner)) for owner in ROUTES}
+        script = "".join(curl(server.url) for server in servers.values()) + "receipt mark --mode on"
+        record(tmp_path, script, *(f"--upstream={server.url}" for server in servers.values()))
+    for owner, server in servers.items():
+        assert {request.target for request in server.requests if request.method == "GET"} == ROUTES[owner]
 
 
 def test_counters_and_memory_at_each_blocks_edges_and_between(tmp_path):
