@@ -1,4 +1,4 @@
-"""Frozen bundles of formats 1 and 2, as `receipt record` sealed them. Add new ones, and never make these again."""
+"""Frozen bundles of every format, as `receipt record` sealed them. Add new ones, and never make these again."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 import receipt
+from receipt.auditors.for_reports import TABLES
+from receipt.schemas import FORMAT
 from tests.drafts import rows
 
 HERE = Path(__file__).parent
@@ -31,3 +33,15 @@ def test_a_frozen_bundle_audits_to_the_same_result(name):
 
 def test_there_is_one_for_each_verdict():
     assert {expected["verdict"] for expected in EXPECTED.values()} == {"pass", "fail", "rejected", "inconclusive"}
+
+
+def test_every_format_after_the_first_has_its_folder():
+    assert {folder.name for folder in HERE.glob("format-*")} == {f"format-{n}" for n in range(2, FORMAT + 1)}
+
+
+def test_what_format_3_added_is_read():
+    crash, faulty = (receipt.audit(HERE / "format-3" / name).case for name in ("crash.zip", "memory-errors.zip"))
+    assert [event["exit_status"] for event in crash.run.events["worker_exit"]] == [137]
+    assert [event["unasked"] for event in crash.run.events["server_exit"]] == [True]
+    last = {(row["device"], row["name"]): row["value"] for row in TABLES["sensors"].rows(faulty)}
+    assert [last["gpu0", name] for name in ("uncorrected_errors", "power_capped", "clock_mhz")] == [5, 1, None]
