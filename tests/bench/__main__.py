@@ -26,7 +26,7 @@ BENCHMARKS = {
         *(logprob_runs.logprobs, logprob_runs.keys, commands.audit, chunk_shapes.shapes, commands.start),
         *(relaying.first_byte, relaying.cpu, relaying.clock, relaying.size),
         *(overhead.llama, overhead.llama_busy, commands.hashing, commands.hashing_shards),
-        *(reviewing.reviewing, reviewing.matrix, qualifying.qualify),
+        *(reviewing.reviewing, reviewing.matrix, reviewing.fleet, qualifying.qualify),
         *(long_replies.long_reply, commands.extremes),  # These measure memory, so they need no quiet machine.
         *(soaking.soak, soaking.sensors),
     )

@@ -10,10 +10,11 @@ import time
 from collections import defaultdict
 
 from tests.bench.long_replies import reply_parts
-from tests.drafts import PROMPT, Draft
+from tests.drafts import PROMPT, Draft, whole
 
 REPLIES, TOKENS = 10, 2000
 BUNDLES = 50
+FLEETS = (125, 500)
 
 
 def long_replies_with_logprobs(folder, stream):
@@ -28,11 +29,12 @@ def long_replies_with_logprobs(folder, stream):
     return draft.write(folder)
 
 
-def _cost(commands):
+def _cost(commands, status=0):
     """The wall and CPU seconds of running these `receipt` commands one after another."""
     before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     for command in commands:
-        subprocess.run(["receipt", *map(str, command)], check=True, capture_output=True)
+        done = subprocess.run(["receipt", *map(str, command)], capture_output=True)
+        assert done.returncode == status, done.stderr
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return time.perf_counter() - began, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
@@ -89,3 +91,18 @@ def matrix(folder):
     for name, cost in _medians(1, {"matrix": [["matrix", *bundles]], "matrix --baseline": held_against}).items():
         title = f"`{name}` of {BUNDLES} bundles, using {cost[1] / cost[0]:.2f} of {os.cpu_count()} cores"
         yield _row(title, cost, "auditing each once", audits)
+
+
+def fleet(folder):
+    """Four times the boxes should cost four times as much. One of them gives other replies."""
+    bundles = []
+    for number in range(max(FLEETS)):
+        draft, text = Draft(), "Another reply." if number == 1 else "The usual reply."
+        for prompt in range(20):
+            for cached in (0, 999):
+                draft.ask(whole(text, cached=cached), f"{prompt} {PROMPT}", wall=0.1 + number / 1e6)
+        bundles.append(draft.write(folder / f"box-{number}"))
+    few, many = (_cost([["matrix", "--peers", *bundles[:n], "-o", folder / "matrix.md"]], status=1) for n in FLEETS)
+    assert f"{FLEETS[1] - 1} of {FLEETS[1]} bundles pass" in (folder / "matrix.md").read_text()
+    title = f"`matrix --peers` of {FLEETS[1]} bundles, using {many[1] / many[0]:.2f} of {os.cpu_count()} cores"
+    yield _row(title, many, f"{FLEETS[0]} bundles", few)
