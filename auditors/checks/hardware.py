@@ -8,7 +8,7 @@ from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.run.devices import Device, devices
 from receipt.auditors.run.run import grouped
 from receipt.auditors.run.sensors import Reading, readings
-from receipt.schemas.wording import counted, listed, sentence, shortened
+from receipt.schemas.wording import clock, counted, listed, sentence, shortened
 
 MEMORY_ERRORS = Rule("memory-errors", "fail", "Uncorrected memory errors rose during the run.")
 SLOWDOWN = Rule("hardware-slowdown", "fail", "A card that the engine may have used reported hardware slowdown.")
@@ -24,7 +24,7 @@ def check(case: Case) -> Iterator[Reason]:
     cards = {(card.node, card.id): card for card in devices(case.run)} if signs else {}
     for (node, device, name), found in signs.items():
         card = cards.get((node, device))
-        who, when = _title(node, device, card), f"{found[0].time_s:,.0f} s into the run"
+        who, when = _title(node, device, card), f"{clock(found[0].time_s)} into the run"
         is_idle = bool(card and card.used is False)
         if name == "uncorrected_errors":
             errors = counted(int(sum(reading.value or 0 for reading in found)), "uncorrected memory error")

@@ -33,6 +33,11 @@ class Reading(NamedTuple):
     name: str
     value: float | None  # None if the device doesn't tell
 
+    @property
+    def title(self) -> str:
+        """The device, with its machine if that is another."""
+        return f"{self.device} of {self.node}" if self.node else self.device
+
 
 def readings(run: Run, names: Collection[str] | None = None) -> Iterator[Reading]:
     """In order of time, those of the named sensors or of all."""

@@ -88,5 +88,5 @@ def test_another_machines_card_is_named_and_is_in_the_table():
     query = "SELECT group_concat(coalesce(node, '') || ' ' || coalesce(value, 'null'), ',') FROM sensors WHERE time_s"
     audit = draft.audit(claim(query, equals=" 0, null,node-1 5,node-1 7"))
     assert [finding.cause for finding in audit.findings] == [
-        "The card gpu0 (MI300X) of node-1 had 2 uncorrected memory errors, the first by 120 s into the run."
+        "The card gpu0 (MI300X) of node-1 had 2 uncorrected memory errors, the first by 2 min 0 s into the run."
     ]

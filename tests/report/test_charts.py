@@ -3,7 +3,7 @@
 import random
 import re
 
-from receipt.report.content import timeline
+from receipt.report.content import sensors, timeline
 from receipt.report.content.charts import Chart, Series, Shape
 from receipt.report.content.first_screen import Topic, first_screen
 from receipt.report.content.sections import build_report
@@ -47,6 +47,20 @@ def test_a_soak_is_drawn_with_its_sensors_on_one_axis():
         True,
         True,
     )
+
+
+def test_the_sensors_ranges_are_a_table_in_which_unknown_is_not_zero():
+    draft = soak()
+    draft.event("sensors", node="node-1", devices={"gpu0": {"link_width": 8, "xid": 79, "hardware_slowdown": 0}})
+    audit = draft.audit()
+    table = sensors.section(audit.case)
+    assert [table.columns, *table.rows] == [
+        ["Device", "°C", "PCIe lanes", "Corrected errors", "Throttled by", "XID errors"],
+        ("gpu0", "50 to 90", "unknown", "4", "heat", "unknown"),
+        ("gpu0 of node-1", "unknown", "8", "unknown", "unknown", "79"),
+    ]
+    assert "No device gave a reading for: MHz, W," in markdown.render(build_report(audit, ""))
+    assert not sensors.section(Draft().pair().audit().case)
 
 
 def test_the_first_screen_says_when_the_server_slowed_even_under_another_failure():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from receipt.auditors import Audit, Case
 from receipt.auditors.for_reports import tested_claims
-from receipt.report.content import appendix, exploration, noise, replies, reuse, speed, suite, trust
+from receipt.report.content import appendix, exploration, noise, replies, reuse, sensors, speed, suite, trust
 from receipt.report.content.first_screen import FirstScreen, first_screen
 from receipt.report.content.section import Advice, Section
 
@@ -35,6 +35,7 @@ def build_report(audit: Audit, verify: str, challenged: Sequence["Outcome"] = ()
             speed.against_baseline(case),
             speed.table(case, with_rates=True),
             speed.load(case),
+            sensors.section(case),
             exploration.first_token(case),
             _claims(case),
             exploration.conditions(case),

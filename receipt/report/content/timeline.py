@@ -19,6 +19,8 @@ SENSORS = {
 ALARMS = {
     "hardware_slowdown": "Hardware slowdown (1 is on)",
     "thermal_slowdown": "Slowdown for heat (1 is on)",
+    "power_capped": "Held to its power cap (1 is on)",
+    "link_width": "PCIe lanes",
     "uncorrected_errors": "Uncorrected memory errors so far",
     "corrected_errors": "Corrected memory errors so far",
     "xid": "XID error code",
@@ -97,8 +99,7 @@ def _sensors(case: Case) -> dict[str, list[Series]]:
     lines: dict[str, dict[str, list[Point]]] = {name: defaultdict(list) for name in titles}
     for reading in readings(case.run, titles):
         if reading.value is not None:
-            device = f"{reading.device} of {reading.node}" if reading.node else reading.device
-            lines[reading.name][device].append((reading.time_s, reading.value))
+            lines[reading.name][reading.title].append((reading.time_s, reading.value))
     found = {}
     for name, title in titles.items():
         shown = {device: points for device, points in lines[name].items() if name in SENSORS or _rang(name, points)}
@@ -108,7 +109,7 @@ def _sensors(case: Case) -> dict[str, list[Series]]:
 
 def _rang(alarm: str, points: Iterable[Point]) -> bool:
     values = {value for _, value in points}
-    return len(values) > 1 if alarm.endswith("_errors") else any(values)
+    return len(values) > 1 if alarm.endswith(("_errors", "_width")) else any(values)
 
 
 def _memory(case: Case) -> list[Series]:
