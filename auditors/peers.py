@@ -44,6 +44,10 @@ class Sensor(NamedTuple):
     least_share: float = 0.0
     most_above: float = math.inf
 
+    def is_far_worse(self, value: float, usual: float) -> bool:
+        """Whether a reading is beyond the margin."""
+        return not self.least_share * usual <= value <= usual + self.most_above
+
 
 # The margins are wide, because they were not measured on real cards.
 SENSORS = {
@@ -82,7 +86,7 @@ def _peaks(run: Run) -> list[Peak]:
     highest: dict[tuple[str, str, str], float] = {}
     for reading in readings(run, SENSORS) if models else ():
         if reading.value is not None and (model := models.get((reading.node, reading.device))):
-            key = model, reading.name, f"{reading.device} of {reading.node}" if reading.node else reading.device
+            key = model, reading.name, reading.title
             highest[key] = max(reading.value, highest.get(key, -math.inf))
     return [Peak(*key, value) for key, value in highest.items()]
 
@@ -210,7 +214,7 @@ def _majority(voters: list[int], hold: Hold) -> list[int]:
 
 
 def _odd_sensors(peaks: dict[int, Sequence[Peak]]) -> dict[int, list[Finding]]:
-    """Of two middle values the worse one is taken as usual, so that an even split blames no card."""
+    """Of two middle values the worse one is taken as usual, so an even split blames no card, and passes none."""
     alike = defaultdict(list)
     for box, own in peaks.items():
         for peak in own:
@@ -220,9 +224,13 @@ def _odd_sensors(peaks: dict[int, Sequence[Peak]]) -> dict[int, list[Finding]]:
         if len({box for box, _ in members}) < LEAST_PEERS:
             continue
         sensor, values = SENSORS[name], [peak.value for _, peak in members]
-        usual = median_low(values) if sensor.least_share else median_high(values)
+        usual, better = sorted([median_low(values), median_high(values)], reverse=not sensor.least_share)
         for box, peak in members:
-            if not sensor.least_share * usual <= peak.value <= usual + sensor.most_above:
+            if sensor.is_far_worse(usual, better):
+                half = f"Half of the cards ({shortened(model, 80)}) had {sensor.words.format(usual)} or worse"
+                cause = f"{half}, where the others had {better:g} or better."
+                found[box].append(_found(NO_MAJORITY, cause, "See which under Sensors in each box's report."))
+            if sensor.is_far_worse(peak.value, usual):
                 card = f"The card {shortened(peak.card, 80)} ({shortened(model, 80)})"
                 cause = f"{card} had {sensor.words.format(peak.value)}, where its peers had {usual:g}."
                 found[box].append(_found(ODD_SENSOR, cause, "Check its seating, its settings and its cooling."))

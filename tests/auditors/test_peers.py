@@ -77,7 +77,10 @@ def test_the_number_of_audits_is_linear(broken, passing):
     ("sensor", "highest", "odd"),
     [
         ("link_width", [16, 16, 8], [2]),
-        ("link_width", [16, 16, 8, 8], []),
+        ("link_width", [16, 16, 8, 8], None),
+        ("link_width", [16, 16, 16, 8], [3]),
+        ("temperature_c", [60, 62, 85, 90], None),
+        ("temperature_c", [60, 62, 70, 75], []),
         ("link_width", [16, 8, None], []),
         ("power_limit_w", [700, 500, 700], [1]),
         ("clock_mhz", [1200, 1980, 1900], [0]),
@@ -96,4 +99,7 @@ def test_a_card_whose_highest_reading_is_far_worse_than_its_peers_is_odd(sensor,
         votes.append(Vote.of(draft.audit()))
     fleet = judge_peers("abcd", votes, lambda boxes, _: [votes[box]._replace(compared=1) for box in boxes])
     found = [(standing.verdict, standing.odd_in) for standing in fleet.standings]
-    assert found == [("fail", ["sensors"]) if box in odd else ("pass", []) for box in range(len(highest))]
+    if odd is None:  # an even split
+        assert found == [("inconclusive", [])] * len(highest)
+    else:
+        assert found == [("fail", ["sensors"]) if box in odd else ("pass", []) for box in range(len(highest))]
