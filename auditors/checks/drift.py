@@ -8,6 +8,7 @@ from receipt.auditors.judge.drift import slowdowns
 from receipt.schemas.wording import clock
 
 SLOWED = Rule("slowed-down", "fail", "A server took much longer over like requests than it had earlier in the run.")
+CROWDED = Rule("slowed-while-crowded", "warning", "A server slowed down while its machine had more to run than cores.")
 MOST_SHOWN = 20  # exchanges, from the start of the slow stretch
 
 
@@ -21,5 +22,10 @@ def check(case: Case) -> Iterator[Reason]:
             f"The server slowed down {clock(first.start_s)} into the run, at {first.title}: like requests took about"
             f" {times} times as long {until}."
         )
-        advice = "Look at the sensors and the server's log around that time, and at what else ran on the machine."
-        yield SLOWED.found(cause, advice, slowdown.generations[:MOST_SHOWN])
+        shown = slowdown.generations[:MOST_SHOWN]
+        if slowdown.crowded:
+            cause += " The machine had more to run than it has cores, which could explain that."
+            yield CROWDED.found(cause, "To test its speed over time, run it again with nothing else running.", shown)
+        else:
+            advice = "Look at the sensors and the server's log around that time, and at what else ran on the machine."
+            yield SLOWED.found(cause, advice, shown)

@@ -20,6 +20,7 @@ class Crowding:
         self._times = [sample["t_s"] for sample in samples]
         # One of the processes is the client, which waits while the server works.
         self._levels = [min(MOST_CROWDING, max(1.0, (sample["load"] - 1) / cores)) for sample in samples]
+        self.was_ever = any(level > 1 for level in self._levels)
 
     def at(self, time_s: float) -> float:
         """The higher of the readings at that time and a little later."""

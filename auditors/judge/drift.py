@@ -7,7 +7,7 @@ that reason, and wider on a machine that had more to run than it has cores.
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from itertools import accumulate, groupby
 from statistics import median
 from typing import NamedTuple
@@ -26,6 +26,8 @@ LEAST_SLOW_REQUESTS, LEAST_SLOW_ROUNDS = 5, 3
 LEAST_SLOW_S, LONG_S = 2.0, 30.0  # a slow stretch must last a tenth of the server's time, kept between these
 LEAST_TIME_S = 0.005  # a shorter time counts as this long, because it is mostly jitter
 DECODE_COST = 10  # of a generated token, in prompt tokens; this only sorts requests into kinds
+
+AtTime = Callable[[float], float]
 
 
 class Moment(NamedTuple):
@@ -46,6 +48,7 @@ class Slowdown(NamedTuple):
     generations: list[Generation]
     slowness: float  # the median
     recovered: bool
+    crowded: bool = False  # then other work on the machine could explain it
 
 
 def slowdowns(run: Run) -> Iterator[Slowdown]:
@@ -55,14 +58,20 @@ def slowdowns(run: Run) -> Iterator[Slowdown]:
     for server, sent in grouped(run.generations, lambda generation: generation.server).items():
         if server is None:
             continue
-        least_s = min(LONG_S, max(LEAST_SLOW_S, (sent[-1].end_s - sent[0].start_s) / 10))
-        rounds = _rounds([generation for generation in sent if generation not in not_under_test], crowding)
-        found = [
-            *_slow_stretches(_requests(sent, not_under_test, crowding), LEAST_SLOW_REQUESTS, least_s),
-            *_slow_stretches(rounds, LEAST_SLOW_ROUNDS, LONG_S),
-        ]
-        if found:
-            yield min(found, key=lambda slowdown: slowdown.generations[0].start_s)
+        if found := _first_slowdown(sent, not_under_test, crowding.at):
+            yield found
+        elif crowding.was_ever and (found := _first_slowdown(sent, not_under_test, lambda _: 1.0)):
+            yield found._replace(crowded=True)
+
+
+def _first_slowdown(sent: list[Generation], skipped: set[Generation], crowding: AtTime) -> Slowdown | None:
+    least_s = min(LONG_S, max(LEAST_SLOW_S, (sent[-1].end_s - sent[0].start_s) / 10))
+    rounds = _rounds([generation for generation in sent if generation not in skipped], crowding)
+    found = [
+        *_slow_stretches(_requests(sent, skipped, crowding), LEAST_SLOW_REQUESTS, least_s),
+        *_slow_stretches(rounds, LEAST_SLOW_ROUNDS, LONG_S),
+    ]
+    return min(found, key=lambda slowdown: slowdown.generations[0].start_s, default=None)
 
 
 def yardstick_rounds(sent: list[Generation]) -> list[Moment]:
@@ -84,15 +93,15 @@ def _first_rounds(rounds: int) -> int:
     return min(FIRST, max(2, rounds // 3))
 
 
-def _rounds(sent: list[Generation], crowding: Crowding) -> list[tuple[Moment, bool]]:
+def _rounds(sent: list[Generation], crowding: AtTime) -> list[tuple[Moment, bool]]:
     """Each round, and whether it is slow."""
     rounds = yardstick_rounds(sent)
     # The very first round may have had to wake the server up.
     slowest = max([1.0, *(moment.slowness for moment in rounds[1 : _first_rounds(len(rounds))])])
-    return [(moment, moment.slowness > slowest * YARDSTICK_LIMIT * crowding.at(moment.time_s)) for moment in rounds]
+    return [(moment, moment.slowness > slowest * YARDSTICK_LIMIT * crowding(moment.time_s)) for moment in rounds]
 
 
-def _requests(sent: list[Generation], skipped: set[Generation], crowding: Crowding) -> list[tuple[Moment, bool]]:
+def _requests(sent: list[Generation], skipped: set[Generation], crowding: AtTime) -> list[tuple[Moment, bool]]:
     """Each request that is like an earlier one, and whether the server was slow at the time."""
     usual: dict[Hashable, list[float]] = defaultdict(list)
     recent: deque[float] = deque(maxlen=RECENT)
@@ -103,7 +112,7 @@ def _requests(sent: list[Generation], skipped: set[Generation], crowding: Crowdi
         first_times = usual[_kind(generation), company]
         if len(first_times) > 1:  # A single time may be from just after the server slowed.
             moments.append(Moment([generation], _seconds(generation) / median(first_times)))
-            limits.append(max(ANY_LIMIT, YARDSTICK_LIMIT * crowding.at(generation.start_s)))
+            limits.append(max(ANY_LIMIT, YARDSTICK_LIMIT * crowding(generation.start_s)))
             recent.append(moments[-1].slowness)
             looks_slow = max(recent[-1], median(recent)) > limits[-1]
         if len(first_times) < FIRST and not looks_slow:  # What is usual is never learnt from a slow stretch.

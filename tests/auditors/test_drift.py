@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from receipt.auditors.judge.drift import slowdowns
-from tests.drafts import PROMPT, Draft, finding
+from tests.drafts import PROMPT, Draft, finding, rules
 from tests.generations import generation
 
 
@@ -14,7 +14,8 @@ def found(generations, load=None):
     run = SimpleNamespace(
         generations=generations, baseline_side=[], negative_controls=[], events={"sample": samples}, manifest=manifest
     )
-    return [(round(slow.generations[0].start_s), round(slow.slowness), slow.recovered) for slow in slowdowns(run)]
+    failed = [slow for slow in slowdowns(run) if not slow.crowded]
+    return [(round(slow.generations[0].start_s), round(slow.slowness), slow.recovered) for slow in failed]
 
 
 def in_turn(*phases):
@@ -123,3 +124,16 @@ def test_the_finding_says_when_and_a_restarted_server_starts_afresh():
         "The server slowed down 2 min 2 s into the run, at exchange 23 (on): like requests took about 15 times as long"
         " from then on."
     )
+
+
+@pytest.mark.parametrize(
+    ("load", "late_s", "expected"),
+    [(1, 0.8, ["slowed-down"]), (13, 0.8, ["slowed-while-crowded"]), (13, 1.5, ["slowed-down"]), (13, 0.1, [])],
+)
+def test_a_slowdown_that_a_crowded_machine_could_explain_is_still_remarked_on(load, late_s, expected):
+    draft = Draft().pair()
+    draft.predicate["environment"] = {"cores": 2}
+    draft.event("sample", server=1, load=load)
+    for number in range(30):
+        draft.ask(prompt=f"{number} {PROMPT}", wall=0.1 if number < 20 else late_s)
+    assert rules(draft.audit()) == expected
