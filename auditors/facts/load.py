@@ -57,12 +57,18 @@ def percentile(ordered: list[float], percent: int) -> float | None:
     return ordered[rank - 1] if rank < len(ordered) else None
 
 
+def _stretch(generation: Generation) -> tuple[object, ...]:
+    """The yardstick's cold and warm requests take turns, and neither is charged with the other's time."""
+    labels = generation.labels
+    return labels.block, labels.trial, generation.id if labels.is_yardstick else None
+
+
 def _duration_s(sent: list[Generation]) -> float | None:
     """None if the suite reported any of them, since we can't see when those ran."""
     if any(generation.reported for generation in sent):
         return None
     spans = []
-    for members in grouped(sent, lambda generation: (generation.labels.block, generation.labels.trial)).values():
+    for members in grouped(sent, _stretch).values():
         spans.append((min(g.start_s for g in members), max(g.end_s for g in members)))
     total_s, reached_s = 0.0, 0.0
     for start_s, end_s in sorted(spans):  # Trials may overlap, and a second counts only once.

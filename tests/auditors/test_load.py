@@ -53,6 +53,12 @@ def test_the_time_between_trials_is_no_part_of_a_rate_and_overlaps_count_once():
     assert (row["requests_per_s"], row["output_tokens_per_s"]) == (3 / 5, 24 / 5)
 
 
+def test_the_yardsticks_rate_leaves_out_the_cold_requests_between_its_warm_ones():
+    cold = [generation(4 * turn, 3, workload="yardstick-cold", trial=1) for turn in range(4)]
+    warm = [generation(4 * turn + 3, 1, workload="yardstick", trial=1) for turn in range(4)]
+    assert [row["requests_per_s"] for row in load_rows([*cold, *warm])] == [1 / 3, 1]
+
+
 def test_a_failed_request_is_an_error_and_in_no_figure_but_a_dropped_stream_is_no_error():
     draft = Draft().mark("on", workload="w")
     draft.ask(start=1, wall=1)
@@ -62,6 +68,18 @@ def test_a_failed_request_is_an_error_and_in_no_figure_but_a_dropped_stream_is_n
     draft.mark(workload="_warm-up").ask()
     [row] = rows(draft)
     assert (row["requests"], row["errors"], row["requests_per_s"], row["wall_p50_s"]) == (4, 1, 0.5, 1)
+
+
+def test_claims_can_state_a_service_level_and_goodput():
+    draft = Draft().mark("on", workload="chat")
+    for number in range(20):
+        draft.ask(start=1 + number / 2, wall=2 if number % 4 == 0 else 0.5)
+    goodput = (
+        "SELECT requests_per_s * avg(wall_s <= 1) FROM load JOIN generations USING (mode, workload)"
+        " WHERE outcome = 'complete' GROUP BY mode, workload"
+    )
+    audit = draft.audit(claim(goodput, equals=1.5) + claim("SELECT wall_p95_s FROM load", "p95", at_most=1))
+    assert [tested.result == "holds" for tested in audit.claims] == [True, False]
 
 
 @pytest.mark.parametrize("way", ["mode", "bundle"])
