@@ -34,11 +34,15 @@ class Finding:
 class Reason(NamedTuple):
     """A finding, before it is given the name of its check."""
 
+    rule: str
     level: Level
     cause: str
-    exchanges: tuple[int, ...] = ()
-    rule: str = ""
-    advice: str = ""
+    advice: str
+    exchanges: tuple[int, ...]
+
+    def under(self, check: str) -> Finding:
+        """The finding, as that check reports it."""
+        return Finding(check, *self)
 
 
 class Numbered(Protocol):
@@ -67,7 +71,13 @@ class Rule(NamedTuple):
 
     def found(self, cause: str, advice: str = "", generations: Iterable[Numbered] = ()) -> Reason:
         """This rule applies to a run: why, what to do about it, and the generations that show it."""
-        return Reason(self.level, cause, ids(generations), self.id, advice)
+        return Reason(self.id, self.level, cause, advice, ids(generations))
+
+
+BAD_INTEGRITY = Rule("bad-integrity", "rejected", "A file is missing, added, changed, unreadable or past a limit.")
+BAD_SIGNATURE = Rule("bad-signature", "rejected", "The signature is invalid, or is not from a `--signer`.")
+BAD_SCHEMA = Rule("bad-schema", "rejected", "The records don't fit their schemas, or contradict each other.")
+REJECTIONS = {"integrity": BAD_INTEGRITY, "signature": BAD_SIGNATURE, "schema": BAD_SCHEMA}
 
 
 class Rejected(ReceiptError):
@@ -77,7 +87,7 @@ class Rejected(ReceiptError):
 
     def __init__(self, check: str, cause: str, advice: str = "Ask its author for the bundle as it was sealed.") -> None:
         super().__init__(cause, advice)
-        self.finding = Finding(check, f"bad-{check}", "rejected", cause, advice)
+        self.finding = REJECTIONS[check].found(cause, advice).under(check)
 
 
 def past_limit(what: str, limit: str, check: str = "integrity") -> Rejected:

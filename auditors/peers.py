@@ -16,8 +16,7 @@ from statistics import median_high, median_low
 from typing import NamedTuple
 
 from receipt.auditors.checks import run_checks
-from receipt.auditors.checks.reasons import Rule
-from receipt.auditors.findings import WORST_FIRST, Finding, Verdict
+from receipt.auditors.findings import WORST_FIRST, Finding, Rule, Verdict
 from receipt.auditors.result import Audit
 from receipt.auditors.run.devices import devices
 from receipt.auditors.run.run import Run
@@ -251,4 +250,4 @@ def _doubts(voters: int, has_majority: bool, slow: int) -> Iterator[Finding]:
 
 
 def _found(rule: Rule, cause: str, advice: str = "") -> Finding:
-    return Finding("peers", rule.id, rule.level, cause, advice)
+    return rule.found(cause, advice).under("peers")

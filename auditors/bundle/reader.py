@@ -16,12 +16,13 @@ from receipt.auditors.bundle.manifest import Record, read_manifest
 from receipt.auditors.bundle.signature import Signature, parse_signature
 from receipt.auditors.bundle.storage import BLOCK_BYTES, Storage, check_expansion, open_storage, stays_inside
 from receipt.auditors.bundle.text import strict_json
-from receipt.auditors.findings import Finding, Rejected, past_limit
+from receipt.auditors.findings import Finding, Rejected, Rule, past_limit
 from receipt.schemas import EVENTS, EXCHANGES, FORMAT, MANIFEST, SIGNATURE, is_litter, limits
 from receipt.schemas.compression import READ_OPTIONS, zstd
 from receipt.schemas.validation import violation
 from receipt.schemas.wording import listed
 
+LITTER_IGNORED = Rule("desktop-litter", "warning", "Files that a desktop adds, such as `.DS_Store`, were ignored.")
 LINE_ENDINGS = "Git or an editor converted its line endings. Commit .gitattributes with it, or send the zip."
 LINE_LIMITS = {EXCHANGES: "EXCHANGES", EVENTS: "EVENTS"}
 Parsed = TypeVar("Parsed")
@@ -143,7 +144,7 @@ class Bundle:
             raise Rejected("integrity", cause)
         if litter:
             cause = f"Files that a desktop added were ignored: {listed(litter)}."
-            yield Finding("integrity", "desktop-litter", "warning", cause)
+            yield LITTER_IGNORED.found(cause).under("integrity")
 
     def _has_hash(self, name: str, blocks: Iterable[bytes]) -> bool:
         sha256 = hashlib.sha256()

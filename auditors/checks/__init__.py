@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason
-from receipt.auditors.findings import Finding
+from receipt.auditors.findings import Finding, Reason
 
 # Each is the name of a module here and of its findings. Findings of one level are reported in this order.
 NAMES = (
@@ -25,4 +24,4 @@ def run_checks(case: Case, names: Iterable[str] = NAMES) -> Iterator[Finding]:
     """Everything that these checks have to say about a case."""
     for name in names:
         for reason in CHECKS[name](case):
-            yield Finding(name, **reason._asdict())
+            yield reason.under(name)

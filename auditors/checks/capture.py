@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, Rule
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.schemas.wording import counted, sentence

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.claims.bounds import tested_claims
 from receipt.auditors.claims.database import database_of
 from receipt.auditors.claims.sandbox import QueryError
+from receipt.auditors.findings import Reason, Rule
 from receipt.schemas.wording import listed
 
 FALSE = Rule("claim-false", "fail", "One of the policy's claims is false.")

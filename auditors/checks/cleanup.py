@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.claims.tables import host_checks
+from receipt.auditors.findings import Reason, Rule
 from receipt.schemas.wording import listed
 
 HOST_SWAP_RISE_BYTES = 16 << 20  # other programs' idle pages may be swapped out at any time

@@ -37,4 +37,4 @@ def check_commit(run: Run, wanted: str) -> Iterator[Finding]:
         reason = COMMIT_UNPROVEN.found(f"The checkout of {recorded[:12]} {how}.", "Commit them, and record again.")
     else:
         return
-    yield Finding("commit", **reason._asdict())
+    yield reason.under("commit")

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.facts.reuse import unexplained
 from receipt.auditors.facts.totals import Total
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.run.generation import named
 from receipt.auditors.run.run import grouped
 from receipt.schemas.wording import sentence

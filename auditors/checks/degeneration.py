@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from receipt.auditors.bundle.text import shared_length
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, Rule
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.judge.question import Grade
 from receipt.auditors.run.generation import Generation, named
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, Rule
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.judge.drift import slowdowns
 from receipt.schemas.wording import clock
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from receipt.auditors.case import Case
 from receipt.auditors.checks.blame import sharer, split_by_blame
 from receipt.auditors.checks.leaks import SHOWN, leaks
-from receipt.auditors.checks.reasons import Reason, Rule
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.schemas import KNOWN_ANSWERS

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, Rule
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped
 from receipt.schemas import KNOWN_ANSWERS

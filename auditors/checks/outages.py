@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 
 from receipt.auditors.bundle.manifest import Record
 from receipt.auditors.case import Case, once_per_case
-from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.facts.silences import Silence, silences
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.run.generation import TURNED_AWAY, Generation, named
 from receipt.auditors.run.run import Run, grouped
 from receipt.auditors.run.servers import Server

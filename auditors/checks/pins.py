@@ -5,7 +5,7 @@ from typing import Any
 
 from receipt.auditors.bundle.manifest import Pin
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, Rule
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.judge.pairing import pin_disagreements
 from receipt.auditors.run.run import Run, grouped
 from receipt.schemas.wording import counted, listed, sentence, shortened

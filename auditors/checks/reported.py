@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, Rule
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.run.generation import Generation, named
 from receipt.schemas.reported import LINE_TARGET
 from receipt.schemas.wording import counted, listed, sentence

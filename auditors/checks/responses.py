@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from receipt.auditors.case import Case
 from receipt.auditors.checks.outages import outages
-from receipt.auditors.checks.reasons import Reason, Rule
 from receipt.auditors.facts.attempts import never_answered, unanswered
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.judge.pairing import Group
 from receipt.auditors.run.generation import Generation, named
 from receipt.auditors.run.run import grouped

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from receipt.auditors.case import Case
 from receipt.auditors.checks.outages import outages
-from receipt.auditors.checks.reasons import Reason, Rule
+from receipt.auditors.findings import Reason, Rule
 
 UNFINISHED = Rule("run-unfinished", "inconclusive", "The run, or the one given with `--references`, did not finish.")
 SUITE_FAILED = Rule("suite-failed", "fail", "The suite exited with a status other than 0.")

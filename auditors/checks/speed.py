@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
-from receipt.auditors.checks.reasons import Reason, Rule
+from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.judge.speed import UNLABELLED, Speed
 from receipt.auditors.judge.work import Edge
 from receipt.auditors.judge.workloads import Speeds

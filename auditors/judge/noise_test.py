@@ -7,7 +7,7 @@ For each mode, in this order:
 3. Either is only a doubt if the controls could not have moved where those replies did.
 4. Replies that moved enough to matter are cleared only by enough hits, enough controls, and canaries that would fail.
 
-`noise_py` gives every limit and its reason.
+`noise_limits.py` gives every limit and its reason.
 """
 
 from collections.abc import Container, Sequence

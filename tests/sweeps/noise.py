@@ -66,7 +66,7 @@ def main():
     counts, began_s = defaultdict(Counter), time.monotonic()
     for condition, seed, audit in sweeps[given.sweep](given, range(given.first, given.first + given.seeds)):
         counts[condition][audit.verdict] += 1
-        rules = sorted({finding.rule or finding.check for finding in audit.findings if finding.level != "warning"})
+        rules = sorted({finding.rule for finding in audit.findings if finding.level != "warning"})
         took_s, began_s = time.monotonic() - began_s, time.monotonic()
         hits = f"{audit.counts['cache_hits']} hits in {took_s:.0f} s"
         print(f"{condition}, seed {seed}: {audit.verdict}, {hits}", *rules, flush=True)

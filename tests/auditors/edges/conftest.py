@@ -17,7 +17,7 @@ def reads(request, snapshot):
         for finding in audit.findings:
             exchanges = f"{list(finding.exchanges[:8])}{'…' * bool(finding.exchanges[8:])}"
             if finding.check in request.module.ABOUT:
-                lines.append(f"{finding.level}:{finding.rule or finding.check} {exchanges}")
+                lines.append(f"{finding.level}:{finding.rule} {exchanges}")
             elif f"{finding.level}:{finding.check}" not in lines:
                 lines.append(f"{finding.level}:{finding.check}")
         assert audit.verdict == verdict, audit.findings

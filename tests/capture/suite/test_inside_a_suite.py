@@ -78,7 +78,8 @@ def test_a_step_pins_what_it_names_and_keeps_its_results(tmp_path):
     (tmp_path / "test_it.py").write_text("def test_a(): assert 1\ndef test_b(): assert 0\n")
     run = record(
         tmp_path,
-        "receipt step check -- python3 check.py built\nreceipt step unit --expect-exit 1 -- env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -q"
+        "receipt step check -- python3 check.py built\n"
+        "receipt step unit --expect-exit 1 -- env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -q"
         " --junitxml=unit.xml test_it.py",
     )
     assert Database(run.audit.case).query("SELECT name, passed, failed FROM steps").rows == [
