@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH):$(CONDA)/bin
 INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --editable
 RECEIPT := "$(BIN)/receipt"
 
-.PHONY: test test-slow test-vllm lint demo demo-llama demo-baseline scenarios bench sweep-noise sweep-compare sweep-qualify sweep-speed sweep-soak real-bugs hunt fuzz model tiny-models llama-server
+.PHONY: test test-slow test-vllm lint docs demo demo-llama demo-baseline scenarios bench sweep-noise sweep-compare sweep-qualify sweep-speed sweep-soak real-bugs hunt fuzz model tiny-models llama-server
 
 test: lint
 	"$(BIN)/pytest" -n 2 --dist worksteal -m "not slow"
@@ -26,6 +26,9 @@ lint: .venv/dev.installed
 	"$(BIN)/mypy" -p receipt
 	"$(BIN)/mypy" examples/simulator action
 	"$(BIN)/lint-imports"
+
+docs: .venv/dev.installed
+	"$(BIN)/python" -m tests.manual
 
 demo: .venv/installed
 	rm -rf out/demo out/demo.journal out/tampered

@@ -15,7 +15,7 @@ def report_generation(request: Mapping[str, Any], **fields: Any) -> None:
 
     `request` holds whatever decides the output, and generations with equal requests are compared. Give whichever you
     have of `content`, `token_ids`, `logprobs`, `finish_reason`, `prompt_tokens`, `cached_tokens`, `ttft_s` and
-    `wall_s`. docs/without-http.md describes every field. Any number of threads and processes may call this at once.
+    `wall_s`. schemas/generation.schema.json describes them. Any number of threads and processes may call this at once.
 
     A mistake in the fields doesn't stop the suite. It makes a bad line, which the recorder and the audit both report.
     """

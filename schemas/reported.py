@@ -40,5 +40,5 @@ def problem_with(line: Any) -> str | None:
 
 def _in_words(violation: Violation) -> str:
     if violation.unknown_field and len(violation.path) == 1:
-        return f"it has the unknown field {violation.path[0]!r}. The fields are listed in docs/without-http.md"
+        return f"it has the unknown field {violation.path[0]!r}. The fields are listed in docs/recording.md"
     return str(violation).replace("a table", "an object")

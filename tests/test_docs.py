@@ -9,18 +9,16 @@ import sys
 import click
 import pytest
 
-from receipt.auditors.checks import CHECKS
 from receipt.auditors.claims.database import read_policy
-from receipt.auditors.claims.tables import TABLES
 from receipt.cli import SECTIONS, main
 from receipt.probes.workloads import PROBES
 from receipt.schemas.engines import engines
-from tests import support
+from tests import manual, support
 from tests.servers import simulator
 
 PAGES = {
     str(path.relative_to(support.ROOT)): path
-    for glob in ("README.md", "docs/*.md", "examples/**/*.md")
+    for glob in ("*.md", "docs/*.md", "examples/**/*.md")
     for path in sorted(support.ROOT.glob(glob))
 }
 COMMANDS = [name for names in SECTIONS.values() for name in names]
@@ -83,14 +81,25 @@ def test_help_has_examples_that_parse(name):
     parse(examples)
 
 
-def test_every_check_table_probe_and_engine_is_listed():
+@pytest.mark.parametrize("page", [page for page in PAGES if page.startswith("docs/")])
+def test_the_generated_parts_are_up_to_date(page):
+    assert PAGES[page].read_text() == manual.up_to_date(PAGES[page]), "Run `make docs`."
+
+
+def test_no_two_rules_share_an_id():
+    ids = [rule.id for rule in manual.all_rules()]
+    assert sorted(set(ids)) == ids
+
+
+def test_the_manual_stays_short():
+    pages = [path for page, path in PAGES.items() if not page.startswith(("examples/", "CHANGELOG"))]
+    assert sum(len(path.read_text().split()) for path in pages) < 16_000
+
+
+def test_every_probe_and_engine_is_listed():
     expected = {
-        "docs/checks.md": [f"## `{name}`" for name in CHECKS],
-        "docs/policy.md": [
-            f"| `{name}` | {', '.join(f'`{column}`' for column in table.columns)} |" for name, table in TABLES.items()
-        ],
-        "docs/probes.md": [f"| `{name}` |" for name in PROBES],
-        "docs/engines.md": [f"| {name} |" for name in engines()],
+        "docs/recording.md": [f"| `{name}` |" for name in PROBES],
+        "docs/testing-a-server.md": [f"| {name} |" for name in engines()],
     }
     assert [row for page, rows in expected.items() for row in rows if row not in PAGES[page].read_text()] == []
 

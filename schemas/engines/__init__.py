@@ -103,7 +103,7 @@ UNKNOWN = Engine("unknown")
 IN_PROCESS = Engine("unknown", report_advice="Give cached_tokens and prompt_tokens in each reported line.")
 IN_A_STEP = Engine(
     "unknown",
-    report_advice="Give the policy a [[log]] pattern that finds the count in the step's log (docs/without-http.md).",
+    report_advice="Give the policy a [[log]] pattern that finds the count in the step's log (docs/recording.md).",
 )
 
 

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import tomllib
 from collections import defaultdict
 from pathlib import Path
 
@@ -41,6 +42,9 @@ def released_code(revision):
         code.mkdir(parents=True)
         archive = subprocess.check_output(["git", "archive", revision, "receipt", "auditors", "schemas"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", code], input=archive, check=True)
+        project = subprocess.check_output(["git", "show", f"{revision}:pyproject.toml"], cwd=ROOT, text=True)
+        needs = tomllib.loads(project)["project"]["dependencies"]
+        subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--target", code, *needs], check=True)
     return code
 
 
