@@ -85,6 +85,8 @@ def finding_differences(old, new, wording):
 
 
 def all_differences(old, new, wording):
+    if "Upgrade receipt" in str(old.get("json", {}).get("findings")):
+        return  # The bundle's format is newer than the release.
     if "json" in old and "json" in new:
         yield from finding_differences(old["json"].pop("findings"), new["json"].pop("findings"), wording)
         if old["json"]["verdict"] != new["json"]["verdict"]:
