@@ -57,10 +57,7 @@ def read_token(text: Any, id: Any, logprob: Any, alternatives: Any, spelling: An
 
     A `brief` token keeps only the numbers of its alternatives, which is much quicker.
     """
-    if type(text) is str:
-        if text and text.isascii():  # Its bytes say no more than its text does.
-            spelling = None
-    elif text is not None:
+    if not (text is None or type(text) is str):
         raise TypeError
     if alternatives is None:
         return Token(text, id, logprob, b"", spelling)
