@@ -6,7 +6,7 @@ from typing import Any
 from receipt.auditors.bundle.long_json import LongList
 from receipt.auditors.dialects.dialect import Dialect
 from receipt.auditors.dialects.reply import Choice, Event, Reply, object_text
-from receipt.auditors.dialects.tokens import read_token
+from receipt.auditors.dialects.tokens import Token, read_token
 from receipt.schemas.engines import engines
 
 FINGERPRINT_KEYS = [engine.fingerprint_key for engine in engines().values() if engine.fingerprint_key]
@@ -111,9 +111,17 @@ def _read_logprobs(reply: Reply, index: int, logprobs: Any) -> None:
     if "content" not in logprobs or (len(logprobs) > 1 and _has_other(logprobs, CONTENT_KEY)):
         choice.add_logprobs(logprobs.get("refusal"))
         texts, values = logprobs.get("tokens") or repeat(None), logprobs.get("token_logprobs") or ()
-        for token in map(read_token, texts, repeat(None), values, logprobs.get("top_logprobs") or repeat(None)):
+        for token in map(_listed_token, texts, values, logprobs.get("top_logprobs") or repeat(None)):
             choice.add_token(token)
         reply.remainder.keep_envelope(("choices", index, "logprobs"), logprobs, (*READ_LOGPROB_KEYS, "refusal"))
+
+
+def _listed_token(name: Any, logprob: Any, alternatives: Any) -> Token:
+    """An old mlx-lm names a token by its ID, and each alternative by a pair of an ID and a logprob."""
+    if type(name) is not int:
+        return read_token(name, None, logprob, alternatives)
+    rows = [{"id": number, "logprob": value} for number, value in alternatives or ()]
+    return read_token(None, name, logprob, rows or None)
 
 
 def _read_prompt_logprobs(choice: Choice, positions: list[Any]) -> None:

@@ -172,7 +172,11 @@ class Reply:
                 self.remainder.keep_envelope(("choices", index or 0), counts)
         elif len(self.choices) == 1:
             details = self.usage.get("completion_tokens_details") or self.usage.get("output_tokens_details") or {}
-            self.remainder.keep_envelope(("usage",), {name: (self.usage | details).get(name) for name in OUTPUT_USAGE})
+            counts = {name: (self.usage | details).get(name) for name in OUTPUT_USAGE}
+            # A plain sum says no more than its parts, and an old mlx-lm leaves cached tokens out of one of them.
+            if counts["total_tokens"] == (self.prompt_tokens or 0) + (self.completion_tokens or 0):
+                counts["total_tokens"] = None
+            self.remainder.keep_envelope(("usage",), counts)
 
     def ordered(self) -> list[Choice]:
         """The choices in order of index."""

@@ -126,6 +126,7 @@ class Source(StrEnum):
     COUNTERS = "counters"
     LOG = "log"
     OMITTED = "omitted"  # the engine left out a count of 0
+    SHORTFALL = "shortfall"  # the reply counted fewer prompt tokens than its reference did
 
 
 class Cached(NamedTuple):

@@ -69,6 +69,7 @@ class Engine:
     cache_advice: str = "Start the server with its prompt cache on."
     flush_advice: str = ""  # how to make the flush available
     omits_zero: bool = False  # a miss may be reported by leaving the count out
+    may_count_only_computed: bool = False  # in a whole reply with no cached count, prompt_tokens may omit cached ones
     false_count_routes: list[str] = field(default_factory=list)  # their cached count was never measured
     false_zero_keys: list[str] = field(default_factory=list)  # beside one of these, a 0 was never measured
     zero_seed_is_random: bool = False

@@ -144,6 +144,23 @@ def test_recognition(signs, name):
     assert recognise(**signs).name == name
 
 
+@pytest.mark.parametrize(
+    ("engine", "counted", "expected"),
+    [
+        ("mlx-lm", 1, [(0, "shortfall"), (999, "shortfall"), (None, None)]),
+        ("mlx-lm", 1000, [(None, None)] * 3),
+        (None, 1, [(None, None)] * 3),
+    ],
+    ids=["it counts what it computed", "it counts the whole prompt", "another engine"],
+)
+def test_a_reply_that_counts_fewer_prompt_tokens_than_its_reference(engine, counted, expected):
+    draft = Draft(engine).off()
+    draft.ask(SILENT)
+    draft.on().ask(whole(cached=None, prompt=counted))
+    draft.ask(whole(cached=None, prompt=5), prompt="This has no reference.")
+    assert counts(draft) == expected
+
+
 def test_reuse_that_stops_and_never_returns():
     draft = Draft()
     for number in range(8):

@@ -220,6 +220,7 @@ def test_sglangs_own_stream(last):
         {"choices": [{"response_token_ids": [5, 6]}]},
         {"choices": [{"logprobs": {"content": [{"id": 5, "logprob": -1}, {"id": 6, "logprob": -1}]}}]},
         {"choices": [{"logprobs": {"tokens": ["token_id:5", "token_id:6"], "token_logprobs": [-1, -1]}}]},
+        {"choices": [{"logprobs": {"tokens": [5, 6], "token_logprobs": [-1, -1], "top_logprobs": [[[5, -1]]] * 2}}]},
     ],
 )
 def test_each_engines_way_to_send_token_ids(extra):

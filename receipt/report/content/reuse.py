@@ -14,6 +14,7 @@ SOURCES = {
     "counters": "worked out from the engine's counters",
     "log": "read from the engine's log",
     "omitted": "left out by an engine that omits a zero",
+    "shortfall": "worked out from an engine that counts only the tokens it computed",
 }
 
 
