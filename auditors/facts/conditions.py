@@ -65,14 +65,16 @@ def conditions_reached(
     """One row for each condition. Warm-ups prove nothing, so they are left out."""
     wanted = {generation.id: generation for generation in candidates if not generation.labels.is_warm_up}
     found: dict[Condition, list[Generation]] = defaultdict(list)
-    for server in run.serving:
-        for generation, condition in _of_history(run, server.id, is_hit):
-            if generation.id in wanted:
-                found[condition].append(generation)
+    adapters: dict[int, object] = {}  # as llama.cpp's requests choose them
     for number, request in run.requests(wanted.keys()):
         generation = wanted[number]
         for condition in _of_request(generation, request.fields):
             found[condition].append(generation)
+        adapters[number] = request.fields.get("lora")
+    for server in run.serving:
+        for generation, condition in _of_history(run, server.id, is_hit, adapters):
+            if generation.id in wanted:
+                found[condition].append(generation)
 
     def reach(condition: Condition) -> Reach:
         answered = [generation for generation in found[condition] if generation.complete]
@@ -116,7 +118,9 @@ def _of_request(generation: Generation, fields: dict[str, Any]) -> Iterator[Cond
     )
 
 
-def _of_history(run: Run, server: int, is_hit: Callable[[Generation], bool]) -> Iterator[tuple[Generation, Condition]]:
+def _of_history(
+    run: Run, server: int, is_hit: Callable[[Generation], bool], adapters: dict[int, object]
+) -> Iterator[tuple[Generation, Condition]]:
     generations = run.on_server[server]
     flushes = [flush for flush in run.flushes if flush.server == server and flush.succeeded]
     planted = {generation.asked.key for generation in generations if generation.asked.expected_in_prompt}
@@ -128,6 +132,7 @@ def _of_history(run: Run, server: int, is_hit: Callable[[Generation], bool]) -> 
         recent = [other for _, other in same[-LATE:]]
         flushed_at = place if generation.history.after_flush else flushed_at
         overlaps_flush = generation.wall_s and any(generation.start_s < f.end_s < generation.end_s for f in flushes)
+        chosen = [adapters[other.id] for other in (generation, *recent) if other.id in adapters]
         tests: dict[Condition, object] = {
             Condition.REWIND: last and (last.answer.completion_tokens or 0) >= LONG_REPLY,
             Condition.LATE: place - last_place > LATE,
@@ -136,7 +141,8 @@ def _of_history(run: Run, server: int, is_hit: Callable[[Generation], bool]) -> 
             Condition.CANCELLED_PREFILL: any(other.cancelled and not other.dropped for other in recent),
             Condition.CANCELLED_DECODE: any(other.dropped for other in recent),
             Condition.FLUSH: overlaps_flush,
-            Condition.ADAPTERS: any(other.asked.model != generation.asked.model for other in recent),
+            Condition.ADAPTERS: any(other.asked.model != generation.asked.model for other in recent)
+            or any(adapter != chosen[0] for adapter in chosen),
         }
         yield from ((generation, condition) for condition in _holding(tests))
         # A candidate's prompt that was cached, and is now gone although nothing flushed it, has been evicted.

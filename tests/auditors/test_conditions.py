@@ -87,3 +87,11 @@ def test_first_token_times_pair_each_hit_with_its_reference_and_leave_out_crowde
     short, long = case.first_tokens
     assert (short.prompts, short.cold_s, short.ratio.words) == (6, 1.25, "2.5 times as fast (2.1 to 3.0)")
     assert (long.shortest, long.prompts, long.warm_s, long.ratio.low) == (1000, 1, 0.5, None)
+
+
+@pytest.mark.parametrize(("second", "reached"), [(0, False), (1, True)])
+def test_adapters_that_a_request_chooses_with_lora(second, reached):
+    draft = Draft()
+    for number in (0, second):
+        draft.pair(fields={"lora": [{"id": number, "scale": 1}]})
+    assert (Condition.ADAPTERS in covered(draft)) == reached
