@@ -33,6 +33,7 @@ OPENING = (
 )
 CORE = (
     Scene("conversations", tokens=320, width=4),
+    Scene("latecomers", tokens=3072),
     Scene("own-reply"),
     Scene("removed-middle", tokens=512),
     Scene("regrow", tokens=1536),
@@ -171,7 +172,8 @@ class Explorer:
     def _fitted(self, scene: Scene) -> Scene | None:
         """The scene as this server can play it, or None if it can't."""
         pattern = PATTERNS[scene.pattern]
-        if (pattern.streams and not self._client.streams) or (pattern.flushes and not self._features.can_flush):
+        streams = self._client.can_stream if pattern.drops else self._client.streams
+        if (pattern.streams and not streams) or (pattern.flushes and not self._features.can_flush):
             return None
         # Engines parse tools and thoughts differently in a stream, and refuse some kinds there altogether.
         if pattern.streams or pattern.plain:

@@ -114,6 +114,13 @@ def conversations(stage: SceneContext, scene: Scene, root: Request) -> None:
         answers = stage.planner.together([*turns, another()])
 
 
+def latecomers(stage: SceneContext, scene: Scene, root: Request) -> None:
+    """A new prompt and a cached one join the batch while a long prompt is only partly computed."""
+    new, cached = (stage.new(replace(scene, tokens=stage.features.shortest)) for _ in range(2))
+    stage.planner.first(cached)
+    stage.planner.during(edits.with_reply_limit(root, 1), [new, cached])
+
+
 def rewind(stage: SceneContext, scene: Scene, root: Request) -> None:
     """A request sent again after a long reply, which the engine must take back."""
     is_quick = stage.budget.decode_s(LONG_REPLIES[-1]) < LONG_REPLY_S
@@ -255,6 +262,7 @@ class Pattern(NamedTuple):
     plain: bool = False  # it makes no use of the special kinds of request
     bare: bool = False  # it sends texts to complete, not chats
     streams: bool = False
+    drops: bool = False  # its only streams are those that it hangs up on
     flushes: bool = False
     unreferenced: bool = False  # it sends hits that have no reference unless the server can be made cold
 
@@ -269,6 +277,7 @@ PATTERNS = {
     "regrow": Pattern(regrow, 3, plain=True, bare=True, unreferenced=True),
     "own-reply": Pattern(own_reply, 6, plain=True, bare=True, unreferenced=True),
     "conversations": Pattern(conversations, 2, 4, plain=True, unreferenced=True),
+    "latecomers": Pattern(latecomers, 2, plain=True, unreferenced=True),
     "rewind": Pattern(rewind, 4, unreferenced=True),
     "tiny-reply": Pattern(tiny_reply, 3, unreferenced=True),
     "edge": Pattern(edge, 5, plain=True, own_prompts=True, unreferenced=True),
@@ -277,8 +286,8 @@ PATTERNS = {
     "late-twins": Pattern(late_twins, 8, own_prompts=True, unreferenced=True),
     "crowd": Pattern(crowd, 1, 2, grows=True, unreferenced=True),
     "flood": Pattern(flood, 0, 3),
-    "cancel-decode": Pattern(cancel_decode, 1, 2, streams=True),
-    "cancel-extend": Pattern(cancel_extend, 3, plain=True, streams=True, unreferenced=True),
+    "cancel-decode": Pattern(cancel_decode, 1, 2, streams=True, drops=True),
+    "cancel-extend": Pattern(cancel_extend, 3, plain=True, streams=True, drops=True, unreferenced=True),
     "cancel-prefill": Pattern(cancel_prefill, 1, 4, new_root=True, unreferenced=True),
     "flush-while-busy": Pattern(flush_while_busy, 6, streams=True, flushes=True),
     "churn": Pattern(churn, 20, plain=True, unreferenced=True),

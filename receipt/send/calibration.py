@@ -13,7 +13,7 @@ from typing import NamedTuple
 from receipt.auditors.for_senders import FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS, largest_move
 from receipt.send.budget import TimeBudget
 from receipt.send.controls import CONTROL_TOKENS, LONG_SHIFT, SHIFT, Controls
-from receipt.send.features import logprobs_differ
+from receipt.send.features import lists_rivals, logprobs_differ
 from receipt.send.operations import Answer
 
 SIMILAR = 1.4  # A control stands for candidates whose prompts are within this factor of its length.
@@ -67,12 +67,12 @@ class Calibration:
 
     def add_reference(self, reference: Answer) -> None:
         is_new = all(_prompt(reference) != _prompt(other) for other in self._recent)
-        if reference.complete and reference.tokens and is_new:
+        if reference.complete and lists_rivals(reference) and is_new:
             self._recent.append(reference)
             self._spare.append(reference)
 
     def add_comparison(self, candidate: Answer, reference: Answer, in_flight: int) -> None:
-        if not reference.tokens:
+        if not lists_rivals(reference):
             return
         self._compared[_shape(reference)] = reference
         if logprobs_differ(candidate, reference):

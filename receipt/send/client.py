@@ -102,6 +102,12 @@ class Client:
         if "top_logprobs" in self.evidence:
             self.evidence["top_logprobs"] = top_logprobs
         self.streams = target.engine.evidence_in_streams or not self.evidence
+        self.can_stream = True  # even if its streams lack the evidence, they serve for a request that is dropped
+
+    @property
+    def has_exact_counts(self) -> bool:
+        """False if cached counts are worked out by comparing the sendings of one prompt."""
+        return not self._meter.lengths
 
     @property
     def has_logprobs(self) -> bool:
@@ -185,8 +191,12 @@ class Client:
             with self._counting:
                 self._sending -= 1
 
-    def together(self, requests: Sequence[Request]) -> list[Answer]:
-        return at_once([partial(self.send, request) for request in requests])
+    def together(self, requests: Sequence[Request], apart_s: float = 0.0) -> list[Answer]:
+        def send(number: int) -> Answer:
+            time.sleep(number * apart_s)
+            return self.send(requests[number])
+
+        return at_once([partial(send, number) for number in range(len(requests))])
 
     def stop(self) -> None:
         """Hang up on every request in flight, and refuse to send more. Any thread may call this."""

@@ -6,7 +6,7 @@ from receipt.send.client import Client
 from receipt.send.operations import Label
 from receipt.send.prompts import conversation
 
-FILLERS = 12  # mlx-lm keeps ten prompts
+FILLERS = (1, 12)  # the numbers to try: mlx-lm keeps ten prompts, and its older releases keep one
 
 
 def displace(client: Client) -> bool:

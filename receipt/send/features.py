@@ -70,6 +70,11 @@ class ServerFeatures:
     sendings: int = 1  # before a prompt hits; behind a router that takes its replicas in turn, their number
 
 
+def lists_rivals(answer: Answer) -> bool:
+    """Without them the auditor measures no noise, and controls would only cost time."""
+    return any(len(token.alternatives or ()) > 1 for token in answer.tokens)
+
+
 def logprobs_differ(first: Answer, second: Answer) -> bool:
     """Whether they differ by more than the rounding of floats."""
     both = zip(_logprobs(first), _logprobs(second), strict=False)
@@ -105,10 +110,12 @@ class FeatureFinder:
         story, cold, warm = self._first_hit(story, cold, stated)
         block = self._block_size(story, warm)
         way, has_salts, can_flush = self._way_to_be_cold(warm.request)
-        bare_prompts = way is Cold.FIRST_SIGHT and self._needs_bare_prompts(cold, warm)
-        shortest, noisy = warm.prompt_tokens or 0, logprobs_differ(cold, warm)
+        shortest, noisy = warm.prompt_tokens or 0, lists_rivals(cold) and logprobs_differ(cold, warm)
+        bare_prompts = way is Cold.FIRST_SIGHT and self._needs_bare_prompts(shortest)
         if way is Cold.FIRST_SIGHT and self._can_displace(shortest, bare_prompts):
             way = Cold.DISPLACEMENT
+        elif way is Cold.FIRST_SIGHT:
+            self._require_exactness(cold, warm)
         return ServerFeatures(
             stated, shortest, block, way, has_salts, can_flush, True, noisy, bare_prompts, self._sendings
         )
@@ -156,7 +163,7 @@ class FeatureFinder:
         if client.streams and not (answer.complete and (answer.tokens or not client.has_logprobs)):
             whole = self._try(with_stream(answer.request, False))
             if whole.complete and (whole.tokens or not answer.complete):
-                client.streams, answer = False, whole
+                client.streams, client.can_stream, answer = False, answer.complete, whole
         for fewer in ({"logprobs": True, "top_logprobs": 5}, {}):
             if answer.status in (400, 422, 500) and client.evidence:
                 client.evidence = fewer
@@ -208,7 +215,7 @@ class FeatureFinder:
 
     def _no_hit(self, last: Answer) -> NoVerdict:
         engine = self._target.engine
-        if last.cached_tokens is None:
+        if last.cached_tokens is None or not self._client.has_exact_counts:
             return NoVerdict("The server doesn't say how much of a prompt was cached.", engine.report_advice)
         return NoVerdict(
             f"The server's prompt cache seems to be off: after {self._sendings} sendings, a prompt of"
@@ -281,9 +288,10 @@ class FeatureFinder:
         if self._sendings > 1 or not self._try(request).hit:
             return False
         engine = self._target.engine
-        self._target.engine = replace(engine, displaced_by=FILLERS, cold_only_bare=bare)
-        if displace(self._client) and self._is_cold(request):
-            return True
+        for fillers in FILLERS:
+            self._target.engine = replace(engine, displaced_by=fillers, cold_only_bare=bare)
+            if displace(self._client) and self._is_cold(request):
+                return True
         self._target.engine = engine
         return False
 
@@ -301,26 +309,32 @@ class FeatureFinder:
                     return True
         return False
 
-    def _needs_bare_prompts(self, cold: Answer, warm: Answer) -> bool:
+    def _needs_bare_prompts(self, tokens: int) -> bool:
         """With no other way to be cold, a new prompt must be cold from its very first token."""
-        advice = "If the server has a route that empties its cache, add --allow-flush."
-        if self._settings.may_flush:
-            advice = "Start the server with a route that empties its cache, or have it honour cache_salt."
-        advice = f"{advice} {self._target.engine.flush_advice}".strip()
+        new = self._factory.request(self._factory.story(tokens))
+        if self._client.has_exact_counts and self._is_cold(new):
+            return False
+        if self._is_cold(as_completion(self._factory.request(self._factory.story(tokens)))):
+            return True
+        raise NoVerdict("No request to this server, not even a new prompt, reports 0 cached tokens.", self._advice())
+
+    def _require_exactness(self, cold: Answer, warm: Answer) -> None:
+        """For a server that can answer a prompt cold only once, and so takes no controls."""
         if cold.tokens and warm.tokens and cold.tokens[0].text == warm.tokens[0].text:
             moved = abs(cold.tokens[0].logprob - warm.tokens[0].logprob)
             if moved < LARGEST_NOISE_NATS and (largest_move(cold.reply, warm.reply) or moved) > ROUNDING_NATS:
                 raise NoVerdict(
                     "A cache hit moved the logprobs a little. Telling noise from a fault takes cold requests, and this"
                     " server has no switch or salt for them.",
-                    advice,
+                    self._advice(),
                 )
-        new = self._factory.request(self._factory.story(warm.prompt_tokens or 0))
-        if self._is_cold(new):
-            return False
-        if self._is_cold(as_completion(self._factory.request(self._factory.story(warm.prompt_tokens or 0)))):
-            return True
-        raise NoVerdict("No request to this server, not even a new prompt, reports 0 cached tokens.", advice)
+
+    def _advice(self) -> str:
+        """How to give the server a way to be cold."""
+        advice = "If the server has a route that empties its cache, add --allow-flush."
+        if self._settings.may_flush:
+            advice = "Start the server with a route that empties its cache, or have it honour cache_salt."
+        return f"{advice} {self._target.engine.flush_advice}".strip()
 
     def _log_has_counts(self) -> bool:
         """Whether the request that was just answered left a line with its cached count."""

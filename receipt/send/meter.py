@@ -1,9 +1,10 @@
-"""Reads a request's cached count from the engine's counters, for engines whose replies leave it out.
+"""Works out a request's cached count, for engines whose replies leave it out.
 
-vLLM at its default flags is one. The counters are fetched between requests, and through the recorder, so that the
-auditor can work out the same counts from the bundle.
+vLLM at its default flags has counters. They are fetched between requests, and through the recorder, so that the auditor
+can work out the same counts from the bundle. An old mlx-lm counts only the prompt tokens that it computed.
 """
 
+import json
 import threading
 import time
 from collections import Counter
@@ -26,6 +27,7 @@ class Meter:
         self._wanted = self._broken = False
         self._flying = self._begun = 0
         self._reading: Counter[str] | None = None  # None if a request has ended since, or may still be running
+        self.lengths: dict[int, int] = {}  # the most tokens that were counted for each prompt, by its hash
 
     @contextmanager
     def around(self, answer: Answer) -> Iterator[None]:
@@ -42,6 +44,16 @@ class Meter:
                 self._wanted |= answer.complete and answer.cached_tokens is None
                 if not self._flying:
                     self._finish(answer)
+                if answer.cached_tokens is None and self._target.engine.may_count_only_computed:
+                    self._take_shortfall(answer)
+
+    def _take_shortfall(self, answer: Answer) -> None:
+        """A prompt's first sending looks cold by this count, even if it shared its opening with another."""
+        body, counted = answer.request.body, answer.prompt_tokens
+        if counted and not body.get("stream"):
+            prompt = hash(json.dumps([body.get(name) for name in ("prompt", "messages", "tools")]))
+            length = self.lengths[prompt] = max(counted, self.lengths.get(prompt, 0))
+            answer.reply.prompt_tokens, answer.reply.cached_tokens = length, length - counted
 
     def _finish(self, answer: Answer) -> None:
         before, self._reading = self._reading, None

@@ -25,6 +25,7 @@ from receipt.send.target import SendError
 
 MARGIN = 1.25  # on predicted times
 KEPT_FOR_FINISH = 0.06  # of the whole time
+ARRIVING_WITHIN = 0.3  # of a prefill's predicted time
 MOST_AUDITS = 3
 MOST_REFUSED = 8  # references in a row that the server refused, although it had answered their candidates
 MOST_REFERENCES = 1000  # that are kept in memory
@@ -66,7 +67,8 @@ class Planner:
 
     def first(self, request: Request) -> Answer:
         """Send a request so that the cache holds it. Where it can, this one request is the reference as well."""
-        if self._features.cold not in (Cold.SWITCH, Cold.FLUSH) or request_key(request) in self._references:
+        fills_the_cache = self._features.cold in (Cold.SWITCH, Cold.FLUSH) or not self._client.has_exact_counts
+        if not fills_the_cache or request_key(request) in self._references:
             answer = self.send(request)
         else:
             self._require_time([request])
@@ -95,6 +97,15 @@ class Planner:
                 self._note(Candidate(request, answer, len(wave)), compared)
                 answers.append(answer)
         return answers
+
+    def during(self, load: Request, requests: Sequence[Request]) -> None:
+        """The requests arrive one by one while the server computes the prompt of `load`, which gets no reference."""
+        wave = [load, *requests][: self.most_in_flight]
+        self._require_time(wave)
+        apart_s = ARRIVING_WITHIN * self._budget.prefill_s(self._factory.tokens_in(load)) / len(wave)
+        arrived = self._client.together([self._prepared(request) for request in wave], apart_s)
+        for request, answer in zip(wave, arrived, strict=True):
+            self._note(Candidate(request, answer, len(wave)), compared=request is not load)
 
     def reference_again(self, request: Request, **labels: str | int) -> Answer:
         """Send a request cold, even if it has a reference already. The labels replace those of a reference."""
@@ -214,7 +225,8 @@ class Planner:
         if request.is_dropped:
             return
         way = self._features.cold
-        is_first_sight = way is Cold.FIRST_SIGHT or (way is Cold.DISPLACEMENT and candidate.in_flight == 1)
+        is_plainly_cold = way is Cold.DISPLACEMENT and candidate.in_flight == 1 and self._client.has_exact_counts
+        is_first_sight = way is Cold.FIRST_SIGHT or is_plainly_cold
         if key in self._references:
             self._count(candidate, self._references[key])
             if answer.complete:
