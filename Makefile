@@ -83,6 +83,7 @@ sweep-speed: .venv/dev.installed llama-server tiny-models
 real-bugs: .venv/dev.installed tiny-models
 	"$(BIN)/python" -m tests.real_bugs triggers $(ONLY)
 	"$(BIN)/python" -m tests.real_bugs qualify $(ONLY) --seeds $(or $(SEEDS),10)
+	"$(BIN)/python" -m tests.real_bugs shrink $(ONLY)
 
 hunt: .venv/dev.installed tiny-models
 	"$(BIN)/python" -m tests.real_bugs hunt --seeds $(or $(SEEDS),60)

@@ -1,25 +1,22 @@
 """Runs the corpus of real bugs, or hunts for more. Each run of `receipt qualify` is kept under out/real-bugs.
 
 triggers   proves each bug with its own trigger, on the broken server and the sound one
-qualify    points `receipt qualify` at both servers, and tells it nothing but the URL
-hunt       points it at the newest builds, with each kind of model and pair of cache flags
+qualify    points `receipt qualify` at every server once for each seed, and tells it nothing but the URL
+table      counts the runs of those seeds that are kept, even if `qualify` was cut short
+shrink     shrinks each bug's latest failure, and runs the script on fresh servers
+hunt       points `receipt qualify` at the newest builds, with each kind of model and pair of cache flags
 """
 
 import argparse
-import json
 import random
 import secrets
-import time
-from collections import Counter
 from itertools import combinations
 
-import receipt
-from tests import support
 from tests.real_bugs.builds import llama, mlx
 from tests.real_bugs.corpus import BUGS
+from tests.real_bugs.runs import earlier_outcomes, qualified, shrunk
 from tests.real_bugs.triggers import symptom
 
-OUT = support.ROOT / "out" / "real-bugs"
 NEWEST_LLAMA, NEWEST_MLX = 9222, "0.32.2"
 # --cache-reuse loses information by design in a model of several layers, so only the flat model gets it.
 LLAMA_FLAGS = (
@@ -29,48 +26,48 @@ LLAMA_FLAGS = (
 MLX_FLAGS = ("--prompt-cache-size 3", "--prefill-step-size 48", "--decode-concurrency 2", "--prompt-concurrency 1")
 
 
-def qualified(server, seed, minutes):
-    """Returns the audit, and leaves a line about it in runs.jsonl."""
-    server.install()
-    OUT.mkdir(parents=True, exist_ok=True)
-    bundle = OUT / f"{server.engine}-{server.version}-{server.model}-{secrets.token_hex(3)}"
-    with open(f"{bundle}.log", "w") as log, server.running(log) as url:
-        start_s = time.monotonic()
-        done = support.receipt(
-            "qualify", "--url", url, "--minutes", minutes, "--seed", seed, "-o", bundle, timeout=None
-        )
-        seconds = round(time.monotonic() - start_s)
-    bundle.with_name(f"{bundle.name}.txt").write_text(done.stderr + done.stdout)
-    audit = receipt.audit(bundle)
-    rules = sorted({finding.rule or finding.check for finding in audit.findings if finding.level != "warning"})
-    line = {"server": str(server), "seed": seed, "verdict": audit.verdict, "rules": rules, "seconds": seconds}
-    with open(OUT / "runs.jsonl", "a") as runs:
-        print(json.dumps(line | {"bundle": bundle.name}), file=runs)
-    print(f"  {server}, seed {seed}: {audit.verdict} in {seconds} s {rules} {bundle.name}", flush=True)
-    return audit
+def chosen_bugs(options):
+    return {name: BUGS[name] for name in options.names or BUGS}
 
 
-def names_the_cause(audit, bug):
-    return any(finding.level == "fail" and finding.check in bug.checks for finding in audit.findings)
+def seeds_of(options):
+    return range(options.first_seed, options.first_seed + options.seeds)
 
 
 def run_triggers(options):
-    for name in options.names or BUGS:
-        bug = BUGS[name]
+    for name, bug in chosen_bugs(options).items():
         for side, server in {"broken": bug.broken, "sound": bug.sound}.items():
-            if server:
-                server.install()
-                with server.running() as url:
-                    print(f"{name}, {side} ({server}): {symptom(bug.trigger, url) or 'nothing wrong'}", flush=True)
+            server.install()
+            with server.running() as url:
+                print(f"{name}, {side} ({server}): {symptom(bug.trigger, url) or 'nothing wrong'}", flush=True)
 
 
 def run_qualify(options):
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
-    for name in options.names or BUGS:
-        bug = BUGS[name]
-        caught = sum(names_the_cause(qualified(bug.broken, seed, options.minutes), bug) for seed in seeds)
-        sound = Counter(qualified(bug.sound, seed, options.minutes).verdict for seed in seeds if bug.sound)
-        print(f"{name}: caught on {caught} of {len(seeds)} seeds; the sound server got {dict(sound)}", flush=True)
+    servers = dict.fromkeys(server for bug in chosen_bugs(options).values() for server in (bug.broken, bug.sound))
+    for seed in seeds_of(options):
+        for server in servers:
+            qualified(server, seed, options.minutes)
+    run_table(options)
+
+
+def run_table(options):
+    outcomes = [outcome for outcome in earlier_outcomes() if outcome.seed in seeds_of(options)]
+    print("| Bug | Report | Broken server | Caught | Longest | Sound server | Cleared |", "|---" * 7 + "|", sep="\n")
+    for name, bug in chosen_bugs(options).items():
+        broken = [outcome for outcome in outcomes if outcome.server == str(bug.broken)]
+        sound = [outcome for outcome in outcomes if outcome.server == str(bug.sound)]
+        caught_s = [outcome.sending_s for outcome in broken if outcome.catches(bug)]
+        cleared = sum(outcome.clears(bug.sound) for outcome in sound)
+        longest = f"{max(caught_s)} s" if caught_s else ""
+        cells = name, bug.report, bug.broken, f"{len(caught_s)} of {len(broken)}", longest, bug.sound
+        print("", *cells, f"{cleared} of {len(sound)}", "", sep=" | ")
+
+
+def run_shrink(options):
+    for name, bug in chosen_bugs(options).items():
+        caught = [run for run in earlier_outcomes() if run.server == str(bug.broken) and run.catches(bug)]
+        said = shrunk(bug, caught[-1], options.minutes) if caught else "no run of qualify has caught it"
+        print(f"{name}: {said}", flush=True)
 
 
 def run_hunt(options):
@@ -78,12 +75,18 @@ def run_hunt(options):
     for model in ("plain", "window", "hybrid"):
         servers += [llama(NEWEST_LLAMA, model, " ".join(pair)) for pair in combinations(LLAMA_FLAGS, 2)]
         servers += [mlx(NEWEST_MLX, model, " ".join(pair)) for pair in combinations(MLX_FLAGS, 2)]
-    for seed in range(options.first_seed, options.first_seed + options.seeds):
+    for seed in seeds_of(options):
         qualified(random.Random(seed).choice(servers), seed, options.minutes)
 
 
 if __name__ == "__main__":
-    jobs = {"triggers": run_triggers, "qualify": run_qualify, "hunt": run_hunt}
+    jobs = {
+        "triggers": run_triggers,
+        "qualify": run_qualify,
+        "table": run_table,
+        "shrink": run_shrink,
+        "hunt": run_hunt,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("names", nargs="*", metavar="BUG", help=f"any of {', '.join(BUGS)}; by default all")

@@ -12,34 +12,37 @@ YARN = f"{SHIFTING} --rope-scaling yarn --rope-scale 4 --yarn-orig-ctx 1024"
 ADAPTERS = "-np 1 --lora adapter-a.gguf --lora adapter-b.gguf --lora-init-without-apply"
 WRONG, DOWN = ("exactness", "noise"), ("servers", "responses")
 
+SOUND_WINDOW, SOUND_HYBRID = llama(8606, "window", "-np 1"), llama(8606, "hybrid", "-np 1")
+SOUND_SHIFT, SOUND_MLX = llama(9222, "flat", SHIFTING), mlx("0.28.0", "plain")
+# Every mlx-lm that batches requests has nothing-to-compute, so these two must fail, but only in its scene.
+MENDED_WINDOW, MENDED_HYBRID = mlx("0.31.2", "window"), mlx("0.31.3", "hybrid")
+STILL_FAILS_IN = {MENDED_WINDOW: "own-reply", MENDED_HYBRID: "own-reply"}
+
 
 class Bug(NamedTuple):
     report: str  # in the engine's own tracker
     broken: Server
-    sound: Server | None  # It lacks this bug, and may have another.
+    sound: Server  # It lacks this bug.
     trigger: Callable[[triggers.Engine], None]
     checks: tuple[str, ...]  # A failure of one of these names the right cause.
 
 
 BUGS = {
-    "stale-checkpoint": Bug(
-        "PR 20671", llama(8224, "window", "-np 1"), llama(8606, "window", "-np 1"), triggers.edit_grow_edit, WRONG
-    ),
+    "stale-checkpoint": Bug("PR 20671", llama(8224, "window", "-np 1"), SOUND_WINDOW, triggers.edit_grow_edit, WRONG),
+    # With a single checkpoint, none can be stale.
     "window-lost-at-a-branch": Bug(
-        "none found", llama(8224, "window", "-np 1"), llama(8606, "window", "-np 1"), triggers.early_branch, WRONG
+        "none found", llama(8224, "window", "-np 1 --ctx-checkpoints 1"), SOUND_WINDOW, triggers.early_branch, WRONG
     ),
-    "abort-on-full-hit": Bug(
-        "issue 23206", llama(9222, "hybrid", "-np 1"), llama(8606, "hybrid", "-np 1"), triggers.full_hit, DOWN
-    ),
-    "abort-on-failed-trim": Bug(
-        "PR 18391", llama(7423, "hybrid", "-np 1"), llama(7700, "hybrid", "-np 1"), triggers.full_hit, DOWN
-    ),
+    "state-kept-on-full-hit": Bug("PR 17009", llama(6999, "hybrid", "-np 1"), SOUND_HYBRID, triggers.full_hit, WRONG),
+    "abort-on-failed-trim": Bug("PR 18391", llama(7423, "hybrid", "-np 1"), SOUND_HYBRID, triggers.full_hit, DOWN),
+    "abort-on-full-hit": Bug("issue 23206", llama(9222, "hybrid", "-np 1"), SOUND_HYBRID, triggers.full_hit, DOWN),
     "quantised-shift": Bug(
         "PR 25636", llama(9222, "flat", QUANTISED), llama(8606, "flat", QUANTISED), triggers.removed_middle, DOWN
     ),
-    "shift-under-yarn": Bug(
-        "none found", llama(9222, "flat", YARN), llama(9222, "flat", SHIFTING), triggers.removed_middle, WRONG
+    "shift-of-bf16-keys": Bug(
+        "none found", llama(9222, "flat", f"{SHIFTING} -ctk bf16 -ctv bf16"), SOUND_SHIFT, triggers.removed_middle, DOWN
     ),
+    "shift-under-yarn": Bug("none found", llama(9222, "flat", YARN), SOUND_SHIFT, triggers.removed_middle, WRONG),
     "other-adapters-keys": Bug(
         "issue 26207",
         llama(9222, "plain", ADAPTERS),
@@ -47,17 +50,17 @@ BUGS = {
         triggers.adapter_after_eviction,
         WRONG,
     ),
-    "nothing-to-compute": Bug("PR 1581", mlx("0.32.2", "plain"), None, triggers.prompt_and_its_reply, DOWN),
+    "nothing-to-compute": Bug("PR 1581", mlx("0.32.2", "plain"), SOUND_MLX, triggers.prompt_and_its_reply, DOWN),
     "batch-past-the-window": Bug(
-        "issue 983", mlx("0.31.1", "window"), mlx("0.31.2", "window"), triggers.long_conversations_at_once, WRONG + DOWN
+        "issue 983", mlx("0.31.1", "window"), MENDED_WINDOW, triggers.long_conversations_at_once, WRONG + DOWN
     ),
     "state-of-another-sequence": Bug(
-        "PR 1169", mlx("0.31.2", "hybrid"), mlx("0.31.3", "hybrid"), triggers.joining_a_batch, WRONG + DOWN
+        "PR 1169", mlx("0.31.2", "hybrid"), MENDED_HYBRID, triggers.joining_a_batch, WRONG + DOWN
     ),
-    "tokens-lag-after-cancel": Bug(
-        "none found", mlx("0.26.4", "plain"), mlx("0.27.0", "plain"), triggers.cancel_then_extend, WRONG
-    ),
-    "last-token-twice": Bug(
-        "none found", mlx("0.27.0", "plain"), mlx("0.28.0", "plain"), triggers.follow_up_at_the_limit, WRONG
+    # This release has the next bug too, and `qualify` meets that one first.
+    "tokens-lag-after-cancel": Bug("none found", mlx("0.26.4", "plain"), SOUND_MLX, triggers.cancel_then_extend, WRONG),
+    "last-token-twice": Bug("none found", mlx("0.27.0", "plain"), SOUND_MLX, triggers.follow_up_at_the_limit, WRONG),
+    "tokens-ahead-of-a-draft": Bug(
+        "none found", mlx("0.28.0", "plain", "--draft-model plain"), SOUND_MLX, triggers.follow_up_at_the_limit, WRONG
     ),
 }

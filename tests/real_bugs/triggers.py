@@ -63,7 +63,9 @@ class Engine:
             choice = self.complete(prompt, 1, logprobs=10, cache_prompt=cached, **fields)
             tops.append({row["id"]: row["logprob"] for row in choice["logprobs"]["content"][0]["top_logprobs"]})
         warm, cold = tops
-        gap = max((abs(warm[token] - cold[token]) for token in warm.keys() & cold.keys()), default=float("inf"))
+        if warm.keys().isdisjoint(cold):
+            raise Broken("none of the ten likeliest tokens is the same")
+        gap = max(abs(warm[token] - cold[token]) for token in warm.keys() & cold.keys())
         if gap > WRONG_NATS:
             raise Broken(f"wrong by {gap:.2f} nats")
 
@@ -85,9 +87,10 @@ def same(warm, cold):
 
 
 def edit_grow_edit(engine):
-    start, first, second = engine.words(100), engine.words(300), engine.words(200)
+    """The first prompt is long enough to leave a checkpoint, and the second too long for its own to serve the third."""
+    start, first, second = engine.words(100), engine.words(700), engine.words(200)
     engine.complete(start + first)
-    engine.complete(start + second + engine.words(1000))
+    engine.complete(start + second + engine.words(1500))
     engine.check_logprobs(start + second + engine.words(4))
 
 
