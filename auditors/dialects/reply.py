@@ -172,11 +172,11 @@ class Reply:
                 self.remainder.keep_envelope(("choices", index or 0), counts)
         elif len(self.choices) == 1:
             details = self.usage.get("completion_tokens_details") or self.usage.get("output_tokens_details") or {}
-            counts = {name: (self.usage | details).get(name) for name in OUTPUT_USAGE}
+            totals = {name: (self.usage | details).get(name) for name in OUTPUT_USAGE}
             # A plain sum says no more than its parts, and an old mlx-lm leaves cached tokens out of one of them.
-            if counts["total_tokens"] == (self.prompt_tokens or 0) + (self.completion_tokens or 0):
-                counts["total_tokens"] = None
-            self.remainder.keep_envelope(("usage",), counts)
+            if totals["total_tokens"] == (self.prompt_tokens or 0) + (self.completion_tokens or 0):
+                totals["total_tokens"] = None
+            self.remainder.keep_envelope(("usage",), totals)
 
     def ordered(self) -> list[Choice]:
         """The choices in order of index."""

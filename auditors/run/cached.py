@@ -39,7 +39,7 @@ def _shortfalls(run: Run, server: Server, generations: list[Generation]) -> Iter
     if not server.engine.may_count_only_computed:
         return
     counts = {g: g.cached.prompt_tokens for g in generations if g.cached.prompt_tokens and not g.asked.stream}
-    found = {}
+    found: dict[int, Cached] = {}
     for alike in grouped(counts, lambda generation: generation.asked.prompt_digest).values():
         if any(generation.labels.role == "reference" for generation in alike):
             length = max(counts[generation] for generation in alike)

@@ -111,11 +111,11 @@ class FeatureFinder:
         block = self._block_size(story, warm)
         way, has_salts, can_flush = self._way_to_be_cold(warm.request)
         shortest, noisy = warm.prompt_tokens or 0, lists_rivals(cold) and logprobs_differ(cold, warm)
+        if way is Cold.FIRST_SIGHT and noisy:
+            self._require_exactness(cold, warm)
         bare_prompts = way is Cold.FIRST_SIGHT and self._needs_bare_prompts(shortest)
         if way is Cold.FIRST_SIGHT and self._can_displace(shortest, bare_prompts):
             way = Cold.DISPLACEMENT
-        elif way is Cold.FIRST_SIGHT:
-            self._require_exactness(cold, warm)
         return ServerFeatures(
             stated, shortest, block, way, has_salts, can_flush, True, noisy, bare_prompts, self._sendings
         )
@@ -319,8 +319,8 @@ class FeatureFinder:
         raise NoVerdict("No request to this server, not even a new prompt, reports 0 cached tokens.", self._advice())
 
     def _require_exactness(self, cold: Answer, warm: Answer) -> None:
-        """For a server that can answer a prompt cold only once, and so takes no controls."""
-        if cold.tokens and warm.tokens and cold.tokens[0].text == warm.tokens[0].text:
+        """For a noisy server that has no switch, salt or flush, and so takes no controls."""
+        if warm.tokens and cold.tokens[0].text == warm.tokens[0].text:
             moved = abs(cold.tokens[0].logprob - warm.tokens[0].logprob)
             if moved < LARGEST_NOISE_NATS and (largest_move(cold.reply, warm.reply) or moved) > ROUNDING_NATS:
                 raise NoVerdict(
