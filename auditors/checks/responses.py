@@ -54,7 +54,7 @@ def check(case: Case) -> Iterator[Reason]:
 def _troubles(case: Case, group: Group) -> Iterator[tuple[Generation, Trouble]]:
     lost, has_reference = set(unanswered(group, case.is_hit)), bool(group.good_references)
     for g in (member for member in group.members if not member.complete and not member.dropped):
-        if not has_reference:
+        if not has_reference or _was_crowded_out(case, g):
             yield g, OTHER
         elif never_answered(case.run, g):
             yield g, NO_ANSWER if g in lost else OTHER
@@ -62,6 +62,12 @@ def _troubles(case: Case, group: Group) -> Iterator[tuple[Generation, Trouble]]:
             yield g, UNREADABLE
         else:  # a sampled reply may end at once by chance
             yield g, OTHER if g.answer.fingerprint and not group.comparable else CAME_BROKEN
+
+
+def _was_crowded_out(case: Case, generation: Generation) -> bool:
+    """Its reference had the server to itself. A request that has too, and still finds no room, may show a leak."""
+    errors = case.run.engine_of(generation).out_of_room
+    return not generation.history.alone and any(error in (generation.answer.problem or "") for error in errors)
 
 
 def _mostly_unanswered(case: Case) -> Iterator[Reason]:

@@ -80,6 +80,7 @@ class Engine:
     greedy: list[str] = field(default_factory=list)  # patterns in the command line that override sampling
     cached_lines: list[str] = field(default_factory=list)  # log patterns: `cached`, and `prompt` or `computed`
     fault_lines: list[str] = field(default_factory=list)
+    out_of_room: list[str] = field(default_factory=list)  # in the error for requests that don't fit in memory together
     incidental_fields: list[str] = field(default_factory=list)  # of its replies; they differ between equal outputs
     salt_fields: list[str] = field(default_factory=list)  # request fields whose values must never share a cache
     load_routes: dict[str, str] = field(default_factory=dict)  # that load an adapter, with the field that names it

@@ -76,3 +76,19 @@ def test_no_cold_reply_is_singled_out_while_the_others_disagree_too():
 def test_a_divergence_is_unconfirmed_until_a_second_cold_reply_agrees(cold, unconfirmed):
     audit = cold_and_warm(cold, [WRONG]).audit()
     assert (rules(audit), len(audit.case.unconfirmed)) == (["reply-diverged"], unconfirmed)
+
+
+@pytest.mark.parametrize(
+    ("message", "alone", "expected"),
+    [
+        ("Context size has been exceeded.", False, "reply-incomplete"),
+        ("Context size has been exceeded.", True, "reply-broken"),
+        ("Compute error.", False, "reply-broken"),
+    ],
+)
+def test_requests_that_do_not_fit_the_context_together_are_no_fault_of_the_cache(message, alone, expected):
+    draft = Draft("llama.cpp").pair()
+    start = draft.tick()
+    draft.ask({"error": {"message": message}}, status=500, start=start, wall=1)
+    draft.ask(cached=999, start=start + (2 if alone else 0.5), wall=1)
+    assert [finding.rule for finding in draft.audit().findings if finding.check == "responses"] == [expected]
