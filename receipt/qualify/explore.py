@@ -111,7 +111,8 @@ class Explorer:
         if not recalls:
             known_answers.ask_long(self.planner.context)
         known_answers.ask_longest(self.planner.context)
-        soak = Soak(self._client, self.planner, self._factory, self._budget, self._features, self._yardstick)
+        logs = self._settings.logs
+        soak = Soak(self._client, self.planner, self._factory, self._budget, self._features, self._yardstick, logs)
         most_requests = self._settings.most_requests
         while most_requests is None or self._client.sent < most_requests:
             self._client.forget()

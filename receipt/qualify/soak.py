@@ -2,10 +2,13 @@
 
 A fast server could fill a bundle in minutes. So each kind of traffic has an allowance, which is paid out over the run.
 While the scenes are ahead of theirs, the server is kept busy with long prompts that cost the bundle little. Once those
-are ahead too, it waits. Nothing that was sent is ever left out.
+are ahead too, or the server's logs are ahead of their own, it waits. Nothing that was sent is ever left out.
 """
 
+import glob
+import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -20,10 +23,10 @@ from receipt.send.operations import Request
 from receipt.send.planner import OutOfTime, Planner
 from receipt.send.prompts import Story, conversation
 
-# Together, the two allowances stay well under limits.EXCHANGES and limits.UNPACKED_BYTES.
+# Together, the allowances stay well under limits.EXCHANGES and limits.UNPACKED_BYTES.
 SCENES_A_MINUTE, LEAST_SCENES, MOST_SCENES = 50, 10_000, 25_000  # in exchanges
 LOAD_A_MINUTE, MOST_LOAD = 100, 50_000
-MOST_BYTES = limits.UNPACKED_BYTES // 4  # of each; the bundle's JSON adds to them
+MOST_BYTES = limits.UNPACKED_BYTES // 4  # of each, and of the server's logs
 HEAD_START = 0.1  # of an allowance, which may be spent at once
 REVIEW_EVERY = 2_000  # exchanges; so many are kept in memory
 LOAD_TOKENS, LOAD_REPLY_TOKENS, LOAD_WIDTH = 4096, 32, 8
@@ -43,6 +46,15 @@ class Allowance:
         return spent > HEAD_START + (1 - HEAD_START) * share_of_time
 
 
+def _bytes_in(logs: Sequence[str]) -> int:
+    total = 0
+    for pattern in logs:
+        for path in glob.glob(os.path.expanduser(pattern)):
+            with suppress(OSError):  # it was rotated away
+                total += os.path.getsize(path)
+    return total
+
+
 class Soak:
     def __init__(
         self,
@@ -52,6 +64,7 @@ class Soak:
         budget: TimeBudget,
         features: ServerFeatures,
         yardstick: Yardstick,
+        logs: Sequence[str],
     ) -> None:
         assert isinstance(client.target.transport, InMemoryRun)
         self._client, self._planner, self._budget, self._yardstick = client, planner, budget, yardstick
@@ -60,6 +73,7 @@ class Soak:
         self._scenes = Allowance(min(MOST_SCENES, max(LEAST_SCENES, SCENES_A_MINUTE * minutes)))
         self._load = Allowance(min(MOST_LOAD, LOAD_A_MINUTE * minutes))
         self._charged = 0
+        self._logs, self._first_log_bytes = logs, _bytes_in(logs)
 
     def wait_for_next_scene(self) -> None:
         """Returns when the bundle has room for another scene, which it has at the latest when the time is up."""
@@ -72,9 +86,11 @@ class Soak:
             self._yardstick.send_if_due()
             self._charge(self._scenes)
             share_of_time = self._budget.elapsed_s / self._budget.seconds
-            if not self._scenes.is_ahead(share_of_time) or self._budget.left_s <= LONGEST_WAIT_S:
+            logged = Allowance(most_exchanges=1, size=_bytes_in(self._logs) - self._first_log_bytes)
+            must_wait = logged.is_ahead(share_of_time)
+            if not (must_wait or self._scenes.is_ahead(share_of_time)) or self._budget.left_s <= LONGEST_WAIT_S:
                 return
-            if self._load.is_ahead(share_of_time) or not self._send_load():
+            if must_wait or self._load.is_ahead(share_of_time) or not self._send_load():
                 time.sleep(LONGEST_WAIT_S)
 
     def _charge(self, allowance: Allowance) -> None:

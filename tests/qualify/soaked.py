@@ -1,5 +1,6 @@
 """Runs `qualify` against the simulator on a clock that jumps, so that hours take only the time to compute them."""
 
+import os
 import threading
 import time
 from types import SimpleNamespace
@@ -14,6 +15,8 @@ from receipt.send.settings import Settings
 from receipt.send.target import Target
 from receipt.send.variants import TOP_LOGPROBS
 from tests.simulated import Simulator
+
+LOGGED_BYTES = 1 << 22  # for each generation, if there is a log; the file is sparse
 
 
 class Clock:
@@ -35,14 +38,16 @@ class Clock:
 class Paced(Simulator):
     """Each generation takes `request_s`, and from the time `slows[0]` on, `slows[1]` times as long."""
 
-    def __init__(self, clock, request_s, slows):
+    def __init__(self, clock, request_s, slows, log):
         super().__init__()
-        self._clock, self._request_s, self._slows = clock, request_s, slows
+        self._clock, self._request_s, self._slows, self._log = clock, request_s, slows, log
 
     def handle_request(self, request):
         from_s, times = self._slows
         usual_s = self._request_s if request.url.path.endswith("completions") else 0.0001
         self._clock.sleep(usual_s * (times if self._clock.now_s > from_s else 1))
+        if self._log and usual_s == self._request_s:
+            os.truncate(self._log, self._log.stat().st_size + LOGGED_BYTES)
         return super().handle_request(request)
 
 
@@ -59,7 +64,7 @@ class Watched(in_memory.InMemoryRun):
 
 
 class Soaked:
-    def __init__(self, path, minutes, request_s, slows=(0, 1), seed=0):
+    def __init__(self, path, minutes, request_s, slows=(0, 1), seed=0, log=None):
         clock = Clock()
         with (
             mock.patch.object(budget, "time", clock.module()),
@@ -67,12 +72,12 @@ class Soaked:
             mock.patch.object(in_memory, "time", clock.module()),
             mock.patch.object(soak, "time", clock.module()),
         ):
-            recorder = in_memory.InMemoryRun(Paced(clock, request_s, slows))
+            recorder = in_memory.InMemoryRun(Paced(clock, request_s, slows, log))
             memory = Watched(recorder)
             sender = client.Client(
                 Target("http://127.0.0.1:1", None, None, 600, memory), True, top_logprobs=TOP_LOGPROBS
             )
-            settings = Settings(seed, 60 * minutes, may_flush=True)
+            settings = Settings(seed, 60 * minutes, may_flush=True, logs=[str(log)] if log else [])
             explorer = Explorer(sender, budget.TimeBudget(settings.seconds), settings, [], lambda said: None)
             explorer.run()
             explorer.planner.finish()

@@ -4,6 +4,7 @@ import pytest
 
 import receipt
 from receipt.qualify import soak
+from receipt.schemas import limits
 from tests.qualify.soaked import Soaked
 
 pytestmark = pytest.mark.slow
@@ -34,3 +35,11 @@ def test_a_soak_lasts_its_time_within_its_allowance_and_fails_when_the_server_sl
     assert run.most_in_memory < run.audit.counts["exchanges"] * 0.8
     [finding] = (finding for finding in run.audit.findings if finding.level != "warning")
     assert (finding.rule, "5 min" in finding.cause) == ("slowed-down", True), finding
+
+
+def test_a_server_that_logs_a_great_deal_is_sent_less(tmp_path):
+    """At this speed it could be sent 6,000 requests, whose log would be three times what a bundle may hold."""
+    (log := tmp_path / "server.log").touch()
+    run = Soaked(tmp_path / "bundle", 5, 0.05, log=log)
+    assert soak.MOST_BYTES / 2 < log.stat().st_size < 0.6 * limits.UNPACKED_BYTES
+    assert (run.audit.verdict, run.audit.case.run.generations[-1].end_s > 0.8 * 300) == ("pass", True)

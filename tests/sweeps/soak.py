@@ -1,6 +1,6 @@
 """Runs `qualify` for eight hours against a fast simulator, on a clock that jumps, and says how near the limits it came.
 
-Usage: python -m tests.sweeps.soak BUNDLE [MINUTES]
+Usage: python -m tests.sweeps.soak BUNDLE [MINUTES] [SECONDS FOR A REQUEST]
 """
 
 import sys
@@ -13,8 +13,8 @@ from tests.qualify.soaked import Soaked
 REQUEST_S = 0.02
 
 
-def main(bundle, minutes=480):
-    run = Soaked(Path(bundle), float(minutes), REQUEST_S)
+def main(bundle, minutes=480, request_s=REQUEST_S):
+    run = Soaked(Path(bundle), float(minutes), float(request_s))
     generations = run.audit.case.run.generations
     with zstd.open(run.path / EXCHANGES) as file:
         unpacked = sum(map(len, file))
