@@ -4,7 +4,7 @@ import random
 import re
 
 from receipt.report.content import sensors, timeline
-from receipt.report.content.charts import Chart, Series, Shape
+from receipt.report.content.charts import Chart, Series, Shape, comparisons
 from receipt.report.content.first_screen import Topic, first_screen
 from receipt.report.content.sections import build_report
 from receipt.report.render import markdown, page, plot
@@ -47,6 +47,14 @@ def test_a_soak_is_drawn_with_its_sensors_on_one_axis():
         True,
         True,
     )
+
+
+def test_only_a_workload_that_two_sides_ran_gets_a_lane():
+    draft = Draft()
+    for mode, workloads in {"old": ["chat"], "new": ["chat", "extra"]}.items():
+        for workload in workloads:
+            draft.mark(mode, workload=workload).ask()
+    assert [drawn.chart.lanes for drawn in plot.plots(comparisons(draft.audit().case))] == [["chat"]]
 
 
 def test_the_sensors_ranges_are_a_table_in_which_unknown_is_not_zero():

@@ -1,12 +1,12 @@
 """What the page's charts show, as series of points in their own units. `render/plot.py` draws them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from receipt.auditors import Case
-from receipt.auditors.for_reports import GROUP_LIMIT, ROUNDING_NATS
+from receipt.auditors.for_reports import FLOOR_NATS, GROUP_LIMIT, ROUNDING_NATS
 from receipt.report.content import noise
 from receipt.schemas.wording import shortened
 
@@ -63,11 +63,12 @@ def _ratios(case: Case) -> Chart:
 
 
 def _trials(case: Case) -> Chart:
-    """A lane for each workload, in which the sides lie one over the other."""
+    """A lane for each workload that several sides ran, in which they lie one over the other."""
     trials = [(trial.mode, trial) for trial in case.trials]
     if case.against and not case.against.baseline.is_mode:
         trials += [(f"{trial.mode} in the baseline", trial) for trial in case.against.baseline.case.trials]
-    lanes = list(dict.fromkeys(timing.workload for timing in case.timings))[:MOST_LANES]
+    sides = Counter(workload for _, workload in {(mode, trial.workload) for mode, trial in trials})
+    lanes = list(dict.fromkeys(timing.workload for timing in case.timings if sides[timing.workload] > 1))[:MOST_LANES]
     by_mode = defaultdict(list)
     for mode, trial in trials:
         if trial.timed and trial.wall_s and trial.workload in lanes:
@@ -85,9 +86,10 @@ def _noise(case: Case) -> Chart:
             point = max(distance.nats, ROUNDING_NATS), float(lane)
             (beyond if distance.generation in case.noise.beyond else within).append(point)
     return Chart(
-        f"Distance of each reply from its reference. The red line is {GROUP_LIMIT} times the noise.",
+        f"Distance of each reply from its reference. The red line is {GROUP_LIMIT} times the noise,"
+        f" and at least {FLOOR_NATS}.",
         f"nats, with anything under {ROUNDING_NATS} drawn at {ROUNDING_NATS}",
         [Series("", within), Series("beyond the noise", beyond, alarming=True)],
         list(lanes),
-        limits=sorted({GROUP_LIMIT * pool.noise_nats for pool in case.noise.pools}),
+        limits=sorted({max(FLOOR_NATS, GROUP_LIMIT * pool.noise_nats) for pool in case.noise.pools}),
     )

@@ -72,11 +72,12 @@ def _of_requests(case: Case, measure: Callable[[Generation], float | None]) -> l
 
 
 def _yardstick_speed(case: Case) -> list[Series]:
+    """Dots, because a line would draw a sudden change between two rounds as a gradual one."""
     series = []
     for server in case.run.serving:
         rounds = yardstick_rounds(case.run.on_server[server.id])
         if len(rounds) > 1:
-            series.append(Series("", [(moment.time_s, moment.slowness) for moment in rounds], Shape.LINE))
+            series.append(Series("", [(moment.time_s, moment.slowness) for moment in rounds]))
     return series
 
 
