@@ -93,7 +93,7 @@ def test_the_exit_code_is_the_worst_verdicts(verdicts, code):
 @pytest.mark.parametrize("form", ["text", "md", "html"])
 def test_each_format_has_every_column(run, form):
     done = run("good", "wrong", "slow", "altered", "--baseline=base", "--policy=gate.toml", "--format", form)
-    text = " ".join(done.stdout.replace("\\", "").split())
+    text = " ".join(re.sub("</?span[^>]*>", "", done.stdout).replace("\\", "").split())
     wanted = ["1 of 4 bundles passes", "NVIDIA B200", "570.1", "executable bbbbbbbb", "10 of 10 exact", "10 diverged"]
     wanted += [
         "-ctk q4_0",
