@@ -161,8 +161,11 @@ def _reply_tokens(generation: Generation) -> float:
     return max(1, generation.answer.completion_tokens or sum(map(len, generation.answer.texts)) / 4)
 
 
-def _company(sent: list[Generation]) -> Iterator[int]:
-    """For each request, the work that was in flight while it was, over its own, in steps. That is 0 if it was alone."""
+def _company(sent: list[Generation]) -> Iterator[tuple[int, int]]:
+    """For each request, in steps: the work in flight while it was, over its own, and how many requests ended meanwhile.
+
+    The second tells the back of a queue from its front, which has the same company and waits far less.
+    """
 
     def work(generation: Generation) -> float:
         computed = generation.cached.computed
@@ -174,5 +177,6 @@ def _company(sent: list[Generation]) -> Iterator[int]:
     by_end = sorted(zip((generation.end_s for generation in sent), works, strict=True))
     ends, ended = [end_s for end_s, _ in by_end], [0.0, *accumulate(amount for _, amount in by_end)]
     for generation, own in zip(sent, works, strict=True):
-        together = begun[bisect_left(starts, generation.end_s)] - ended[bisect_right(ends, generation.start_s)]
-        yield _step(together / own)
+        ended_before = bisect_right(ends, generation.start_s)
+        together = begun[bisect_left(starts, generation.end_s)] - ended[ended_before]
+        yield _step(together / own), _step(bisect_right(ends, generation.end_s) - ended_before)

@@ -64,6 +64,14 @@ def test_a_heavier_load_is_no_slowdown_and_hides_none():
     assert (found(alone_then_crowded), found(alone_then_crowded + crowds(20, 24))) == ([], [(20, 15, False)])
 
 
+def test_the_back_of_a_queue_is_no_slowdown_and_hides_none():
+    def queue(start_s, each_s):
+        return [generation(start_s + place / 1000, each_s * (place + 1)) for place in range(32)]
+
+    steady = queue(0, 2) + queue(100, 2) + queue(200, 2)
+    assert (found(steady), [when_s for when_s, *_ in found(steady + queue(300, 30))]) == ([], [300])
+
+
 def test_short_requests_that_wait_behind_long_ones_are_no_slowdown():
     generations = in_turn((40, 0.1, {}))
     for wave in range(10):
