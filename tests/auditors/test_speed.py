@@ -105,7 +105,8 @@ CASES = {
     ),
     "a stall in twenty": (timed([0.04] * 100), timed(STALLING), SLOWER),
     "a stall in twenty, in a short run": (timed([0.04] * 40), timed(STALLING[:40]), UNPROVEN),
-    "a stall in fifty, which the total hides": (timed([0.5] * 400), timed(RARELY_STALLING[:400]), SLOWER),
+    "a stall in fifty, which the total hides": (timed([0.5] * 700), timed(RARELY_STALLING[:700]), SLOWER),
+    "a stall in fifty, in a shorter run": (timed([0.5] * 400), timed(RARELY_STALLING[:400]), UNPROVEN),
     "one burst of load": (timed([1] * 60), timed([1] * 20 + [3] * 12 + [1] * 28), UNPROVEN),
     "the long requests left out": (timed(MIXED), timed(SHORT), UNPROVEN),
     "slow unlabelled requests": (
