@@ -64,6 +64,7 @@ def command(
     from receipt.send.factory import MODE
     from receipt.send.settings import Settings
     from receipt.send.target import SendError, Target
+    from receipt.shrink.shrinking import NOT_IN_TRAFFIC
 
     seed = secrets.randbelow(10**9) if seed is None else seed
     owns_server = server is not None
@@ -113,7 +114,7 @@ def command(
     if status and audit.case and audit.case.run.complete and not audit.case.run.generations:
         raise ReceiptError("The server was never tested.", f"See the messages above, and the logs in {output}.")
     outputs.leave(audit, explored=True)
-    if audit.verdict == "fail":
+    if any(finding.level == "fail" and finding.check not in NOT_IN_TRAFFIC for finding in audit.findings):
         shrink = ["receipt", "shrink", output, "--upstream", url, "-o", f"{os.path.normpath(output)}-small"]
         if allow_flush:
             shrink.append("--allow-flush")

@@ -26,8 +26,10 @@ def churn(stage: SceneContext, scene: Scene, root: Request) -> None:
         planner.first(request)
     size = min(stage.churn_size, int(share_s / stage.budget.cost_s(scene.tokens, FILLER_TOKENS)))
     fillers = [edits.with_reply_limit(stage.new(scene), FILLER_TOKENS) for _ in range(size)]
-    for at in range(0, size, FILLERS_AT_ONCE):
-        planner.together(fillers[at : at + FILLERS_AT_ONCE], compared=False)
+    # The slots of some engines share one context, and a filler that doesn't fit fills nothing.
+    at_once = max(1, min(FILLERS_AT_ONCE, int(0.85 * planner.context) // (scene.tokens + FILLER_TOKENS)))
+    for at in range(0, size, at_once):
+        planner.together(fillers[at : at + at_once], compared=False)
     _measure_capacity(stage, scene, fillers)
     for workload, request in planted:
         planner.workload = workload

@@ -28,7 +28,7 @@ KEPT_FOR_FINISH = 0.06  # of the whole time
 ARRIVING_WITHIN = 0.3  # of a prefill's predicted time
 MOST_AUDITS = 3
 MOST_REFUSED = 8  # references in a row that the server refused, although it had answered their candidates
-MOST_REFERENCES = 1000  # that are kept in memory
+MOST_REFERENCES = 200  # that are kept in memory, each with its whole reply
 TOO_LONG = (400, 413)
 
 

@@ -27,7 +27,7 @@ from receipt.shrink.guesses import first_guesses, for_trials, overlap
 from receipt.shrink.search import fewer_references, fewer_requests, fewer_steps, one_at_a_time, shorter_steps
 from receipt.shrink.trial import LOST, FailingCase, Failure, Trials, is_exact, kind_of, obstacle
 
-NOT_IN_TRAFFIC = ("run", "pins", "observations", "hardware", "speed", "baseline")
+NOT_IN_TRAFFIC = ("run", "pins", "observations", "hardware", "speed", "drift", "baseline")
 MOST_FINDINGS = 3  # that are tried in turn, in case the first doesn't come back
 ROUNDS = (1, 4, 16)  # Every guess gets one round before any gets more.
 CONFIRMATIONS = 2
