@@ -3,6 +3,8 @@
 import json
 import shlex
 import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 import kubernetes_validate
@@ -38,7 +40,8 @@ def test_the_job_array_names_the_node_with_another_rope_base(tmp_path):
     nodes = ["node1", "node2", "node3", "node4"]
     server = f"{support.program('llama-server')} -m {support.tiny_model('plain.gguf')} -t 1 -c 2048 --port $PORT"
     server += " $(test $SLURMD_NODENAME = node3 && echo --rope-freq-base 20000)"
-    with cluster(tmp_path / "slurm", nodes) as env:
+    # Slurm keeps sockets in its folder, and their paths may have only 108 bytes.
+    with TemporaryDirectory() as short, cluster(Path(short, "slurm"), nodes) as env:
         command = [FLEET / "slurm.sh", "node[1-4]", server]
         done = subprocess.run(command, cwd=tmp_path, env=env | {"MINUTES": "0.5"}, capture_output=True, text=True)
     assert (done.returncode, "'node3.zip' (in replies" in done.stdout) == (1, True), done.stdout + done.stderr

@@ -94,7 +94,7 @@ def test_admission_from_record_to_pack_to_audit_and_report(tmp_path):
             f"| {workload} | protected |"
             for workload in ("dialog-2048", "thinking-2048", "concurrent-2200", "pressure")
         ),
-        *("Time against 4k", "| build | python3 -m compileall", "3 passed, 0 failed", "logs/step-unit-tests.log"),
+        *("In total, against 4k", "| build | python3 -m compileall", "3 passed, 0 failed", "logs/step-unit-tests.log"),
         *("base source", "2k source", "protected source", "No weights are pinned", "is not a peak"),
         *("Not run: contexts above 16K", "A first attempt", "Its configuration is unchanged: passed"),
         *SEVEN,

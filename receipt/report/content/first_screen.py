@@ -30,6 +30,7 @@ class Topic(StrEnum):
     REPLIES = "Replies"
     SENSITIVITY = "Sensitivity"
     SPEED = "Speed"
+    CLAIMS = "Claims"
     COMMIT = "Commit"
     ENGINE = "Engine"
     MODEL = "Model"
@@ -80,6 +81,7 @@ def _said(audit: Audit, head: Headline, with_conditions: bool) -> dict[Topic, It
         Topic.REPLIES: replies.agreement(case),
         Topic.SENSITIVITY: noise.qualifications(audit, case),
         Topic.SPEED: [*(finding.cause for finding in slowed), *speed.summary(case)],
+        Topic.CLAIMS: _claims(audit),
         Topic.COMMIT: [trust.commit(case)],
         Topic.ENGINE: [joined(equipment.engines(case))],
         Topic.MODEL: [joined(equipment.models(case))],
@@ -97,6 +99,11 @@ def first_of_each_rule(findings: list[Finding]) -> list[Finding]:
     for finding in findings:
         firsts.setdefault((finding.rule, finding.level), finding)
     return list(firsts.values())
+
+
+def _claims(audit: Audit) -> Iterator[str]:
+    if claims := audit.claims:
+        yield f"{sum(claim.result == 'holds' for claim in claims):,} of {len(claims):,} claims hold."
 
 
 def _not_covered(audit: Audit, case: Case, with_conditions: bool) -> Iterator[str]:
