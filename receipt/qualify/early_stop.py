@@ -5,7 +5,7 @@ from receipt.send.client import Client
 from receipt.send.confirmation import ask_references_again
 from receipt.send.in_memory import InMemoryRun
 
-AUDITED_AFTER_S = (20, 40, 120, 360)  # An audit costs time, and more of it as the run goes on.
+AUDITED_AFTER_S = (10, 15, 20, 30, 40, 120, 360)  # An audit costs time, and more of it as the run goes on.
 
 
 class EarlyStop:

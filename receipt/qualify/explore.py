@@ -32,8 +32,8 @@ OPENING = (
     Scene("tiny-reply"),
 )
 CORE = (
-    Scene("conversations", tokens=320, width=4),
     Scene("latecomers", tokens=3072),
+    Scene("conversations", tokens=320, width=4),
     Scene("own-reply"),
     Scene("removed-middle", tokens=512),
     Scene("regrow", tokens=1536),

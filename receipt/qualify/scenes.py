@@ -115,10 +115,13 @@ def conversations(stage: SceneContext, scene: Scene, root: Request) -> None:
 
 
 def latecomers(stage: SceneContext, scene: Scene, root: Request) -> None:
-    """A new prompt and a cached one join the batch while a long prompt is only partly computed."""
-    new, cached = (stage.new(replace(scene, tokens=stage.features.shortest)) for _ in range(2))
-    stage.planner.first(cached)
-    stage.planner.during(edits.with_reply_limit(root, 1), [new, cached])
+    """Short prompts join the batch while a long one is only partly computed: first as new ones, and then cached."""
+    short = [stage.new(replace(scene, tokens=stage.features.shortest)) for _ in range(2)]
+    if stage.features.cold is Cold.FIRST_SIGHT:  # a reference must not have been sent beside others
+        for request in short:
+            stage.planner.first(request)
+    for load in (root, stage.new(replace(scene, tokens=scene.tokens // 2))):
+        stage.planner.during(edits.with_reply_limit(load, 1), short)
 
 
 def rewind(stage: SceneContext, scene: Scene, root: Request) -> None:

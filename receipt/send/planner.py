@@ -4,7 +4,7 @@ Each candidate gets a cold reference, and `Calibration` adds what measures the e
 has the auditor judge the traffic so far, and sends whatever `REMEDIES` has for the evidence that is still short.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -89,11 +89,7 @@ class Planner:
         answers: list[Answer] = []
         while wave := requests[len(answers) : len(answers) + self.most_in_flight]:
             self._require_time(wave, compared)
-            arrived = self._client.together([self._prepared(request) for request in wave])
-            for request, answer in zip(wave, arrived, strict=True):
-                if answer.status in BUSY:  # ask less of it from now on, and give this request another turn
-                    self.most_in_flight = max(1, min(self.most_in_flight, len(wave) // 2))
-                    answer = self._client.send(answer.request)
+            for request, answer in self._send_wave(wave):
                 self._note(Candidate(request, answer, len(wave)), compared)
                 answers.append(answer)
         return answers
@@ -103,9 +99,16 @@ class Planner:
         wave = [load, *requests][: self.most_in_flight]
         self._require_time(wave)
         apart_s = ARRIVING_WITHIN * self._budget.prefill_s(self._factory.tokens_in(load)) / len(wave)
+        for request, answer in self._send_wave(wave, apart_s):
+            self._note(Candidate(request, answer, len(wave)), compared=request is not load)
+
+    def _send_wave(self, wave: Sequence[Request], apart_s: float = 0.0) -> Iterator[tuple[Request, Answer]]:
         arrived = self._client.together([self._prepared(request) for request in wave], apart_s)
         for request, answer in zip(wave, arrived, strict=True):
-            self._note(Candidate(request, answer, len(wave)), compared=request is not load)
+            if answer.status in BUSY:  # ask less of it from now on, and give this request another turn
+                self.most_in_flight = max(1, min(self.most_in_flight, len(wave) // 2))
+                answer = self._client.send(answer.request)
+            yield request, answer
 
     def reference_again(self, request: Request, **labels: str | int) -> Answer:
         """Send a request cold, even if it has a reference already. The labels replace those of a reference."""

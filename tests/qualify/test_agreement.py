@@ -159,3 +159,32 @@ def test_sglang_at_its_default_flags(monkeypatch):
     audit = Qualified(server=StockSGLang(), may_flush=False).audit
     advice = " ".join(finding.advice for finding in audit.findings)
     assert (audit.verdict, "--tool-call-parser" in advice) == ("pass", True)
+
+
+class OldMlx(httpx.BaseTransport):
+    """The simulator as mlx-lm 0.28 answers: it keeps one prompt, and counts only the tokens that it computed."""
+
+    def __init__(self, *options):
+        lacking = [word for feature in ("name", "switch", "salt", "flush") for word in ("--without", feature)]
+        self._server = Simulator(*lacking, "--entries", 1, "--min-tokens", 1, "--context", 1024, *options)
+
+    def handle_request(self, request):
+        response = self._server.handle_request(request)
+        if not request.url.path.endswith("completions") or json.loads(request.read()).get("stream"):
+            return response
+        reply = json.loads(response.read()) | {"system_fingerprint": "0.28.0-0.29.1-Linux-6.1"}
+        for token in (reply["choices"][0].get("logprobs") or {}).get("content", ()):
+            token["top_logprobs"] = []
+        usage = reply["usage"]
+        usage["prompt_tokens"] -= usage.pop("prompt_tokens_details")["cached_tokens"]
+        usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
+        return httpx.Response(200, headers=response.headers, stream=httpx.ByteStream(json.dumps(reply).encode()))
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [((), "pass"), (("--fault", "stale-block"), "fail")])
+def test_an_engine_that_counts_only_what_it_computed(monkeypatch, fault, verdict):
+    monkeypatch.setattr(explore, "CORE", [Scene("cancel-extend")])
+    monkeypatch.setattr(explore.KnownAnswers, "ask_long", lambda *_: None)
+    run = Qualified(server=OldMlx(*fault))
+    assert (run.audit.verdict, {hit.cached.source for hit in run.audit.case.hits}) == (verdict, {"shortfall"})
+    assert any(answer.request.drop for answer in run.client.answers)  # although its streams lack logprobs

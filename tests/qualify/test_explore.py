@@ -108,6 +108,18 @@ def test_a_noisy_server_gets_controls_and_passes_while_a_stale_block_fails():
     assert healthy.audit.counts["within_noise"] > 0
 
 
+def test_latecomers_arrive_during_a_long_prefill(monkeypatch):
+    monkeypatch.setattr(explore, "OPENING", [])
+    monkeypatch.setattr(explore, "CORE", [Scene("latecomers", tokens=3072)])
+    monkeypatch.setattr(explore.KnownAnswers, "_long_cases", lambda *_: None)
+    monkeypatch.setattr(explore.Yardstick, "send_if_due", lambda _: None)
+    answers = Qualified("--prefill-us", 300).client.answers
+    sent = sorted((a for a in answers if a.request.label.workload == "latecomers"), key=lambda a: a.start_s)
+    assert [answer.hit for answer in sent] == [False, False, False, False, True, True]
+    for load, *late in (sent[:3], sent[3:]):
+        assert all(load.prompt_tokens > 4 * a.prompt_tokens and a.start_s < load.start_s + load.wall_s for a in late)
+
+
 def measured(run, kind):
     return getattr(run.audit.case.noise.distances, kind)
 
