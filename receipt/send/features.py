@@ -216,7 +216,10 @@ class FeatureFinder:
     def _no_hit(self, last: Answer) -> NoVerdict:
         engine = self._target.engine
         if last.cached_tokens is None or not self._client.has_exact_counts:
-            return NoVerdict("The server doesn't say how much of a prompt was cached.", engine.report_advice)
+            advice = engine.report_advice
+            if engine.cached_lines:
+                advice += " To qualify it by its log, add --log FILE and --allow-flush."
+            return NoVerdict("The server doesn't say how much of a prompt was cached.", advice)
         return NoVerdict(
             f"The server's prompt cache seems to be off: after {self._sendings} sendings, a prompt of"
             f" {last.prompt_tokens or 0:,} tokens had {last.cached_tokens:,} cached.",

@@ -171,4 +171,4 @@ def test_counts_that_only_a_log_has_are_looked_for_there(tmp_path, logged):
     else:
         with pytest.raises(NoVerdict) as refusal:
             look.features()
-        assert "OLLAMA_DEBUG=1" in refusal.value.explain()
+        assert all(needed in refusal.value.explain() for needed in ("OLLAMA_DEBUG=1", "--log", "--allow-flush"))

@@ -1,5 +1,8 @@
 """A few cheap pairs of the corpus. `make real-bugs` runs all of them, on many seeds."""
 
+import subprocess
+import sys
+
 import pytest
 
 import receipt
@@ -45,6 +48,21 @@ def test_a_scene_of_the_core_fails_the_broken_server_and_not_the_sound_one(monke
         with running(server) as url:
             verdicts.append(Qualified(server=url, may_flush=False, finishes=True).audit.verdict)
     assert verdicts == ["fail", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("name", "script"),
+    [
+        ("shift-under-yarn", [sys.executable, "yarn-shift/reproduce.py"]),
+        ("shift-of-bf16-keys", ["bf16-shift/reproduce.sh"]),
+    ],
+)
+def test_the_examples_show_their_bugs(name, script):
+    statuses = []
+    for server in (BUGS[name].broken, BUGS[name].sound):
+        with running(server) as url:
+            statuses.append(subprocess.run([*script, url], cwd=support.ROOT / "examples").returncode)
+    assert statuses == [1, 0]
 
 
 def test_qualify_names_a_crash(tmp_path):
