@@ -196,7 +196,8 @@ class Explorer:
             prefills = pattern.prefills + pattern.prefills_for_each * width + features.sendings - 1
             cost_s = prefills * self._budget.cost_s(tokens, reply_tokens) + planner.scale.owed_s(tokens, width)
             # The slots of some engines share one context.
-            fits = (tokens + reply_tokens) * min(width, features.stated.slots or 1) < 0.85 * planner.context
+            at_once = min(width + pattern.drops, features.stated.slots or 1)
+            fits = (tokens + reply_tokens) * at_once < 0.85 * planner.context
             if fits and cost_s < min(SCENE_SHARE * self._budget.seconds, self._budget.left_s):
                 break
             if tokens // 2 >= features.shortest:

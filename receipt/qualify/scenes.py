@@ -265,7 +265,7 @@ class Pattern(NamedTuple):
     plain: bool = False  # it makes no use of the special kinds of request
     bare: bool = False  # it sends texts to complete, not chats
     streams: bool = False
-    drops: bool = False  # its only streams are those that it hangs up on
+    drops: bool = False  # it hangs up on a request, which may run on beside the next; it needs no other stream
     flushes: bool = False
     unreferenced: bool = False  # it sends hits that have no reference unless the server can be made cold
 
@@ -291,7 +291,7 @@ PATTERNS = {
     "flood": Pattern(flood, 0, 3),
     "cancel-decode": Pattern(cancel_decode, 1, 2, streams=True, drops=True),
     "cancel-extend": Pattern(cancel_extend, 3, plain=True, streams=True, drops=True, unreferenced=True),
-    "cancel-prefill": Pattern(cancel_prefill, 1, 4, new_root=True, unreferenced=True),
+    "cancel-prefill": Pattern(cancel_prefill, 1, 4, new_root=True, drops=True, unreferenced=True),
     "flush-while-busy": Pattern(flush_while_busy, 6, streams=True, flushes=True),
     "churn": Pattern(churn, 20, plain=True, unreferenced=True),
 }
