@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
+from receipt.send.client import WITNESS
 from receipt.send.controls import COLD_MODE
 from receipt.send.factory import MODE
 from receipt.send.operations import Label
 from receipt.send.steps import COLD_FIELDS, Step
+from receipt.send.watchdog import LEAST_PATIENCE_S
 
 
 def overlap(steps: list[Step]) -> bool:
@@ -23,6 +25,17 @@ def for_trials(step: Step) -> Step:
     if step.cold:
         request, label = request.without(*COLD_FIELDS), replace(label, workload="_reference", mode=COLD_MODE)
     return replace(step, request=replace(request, body=dict(request.body), label=label, drop_after_bytes=0))
+
+
+def without_give_ups(steps: list[Step]) -> list[Step]:
+    """For a server that got stuck. A request on which the client gave up is sent as one that waits for its reply."""
+    kept = []
+    for step in steps:
+        if step.request and (step.request.drop_after_s or 0) >= LEAST_PATIENCE_S:
+            step = replace(step, request=replace(step.request, drop_after_s=None))
+        if not (step.request and step.request.label.workload == WITNESS):
+            kept.append(step)
+    return kept
 
 
 def with_references(steps: list[Step], keys: set[str]) -> list[Step]:

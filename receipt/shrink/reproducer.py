@@ -107,7 +107,8 @@ class Reply:
             if all(isinstance(entry, dict) and "logprob" in entry for entry in value):
                 self.positions.append({str(entry.get("token")): entry["logprob"] for entry in value})
             else:  # /v1/completions has one object for each position
-                self.positions += filter(None, value)
+                for listed in filter(None, value):  # An old mlx-lm has pairs of an ID and a logprob in its place.
+                    self.positions.append({str(token): logprob for token, logprob in dict(listed).items()})
 
     def moved_from(self, other: Reply) -> tuple[float | None, bool]:
         """The largest change of a logprob up to the first different token, in nats, and whether one differs."""

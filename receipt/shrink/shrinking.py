@@ -23,7 +23,7 @@ from receipt.send.steps import Step, StepReader
 from receipt.send.target import NO_TIMEOUT_S, ServerLost, Target
 from receipt.send.variants import TOP_LOGPROBS
 from receipt.share.gate import Gate
-from receipt.shrink.guesses import first_guesses, for_trials, overlap
+from receipt.shrink.guesses import first_guesses, for_trials, overlap, without_give_ups
 from receipt.shrink.search import fewer_references, fewer_requests, fewer_steps, one_at_a_time, shorter_steps
 from receipt.shrink.trial import LOST, FailingCase, Failure, Trials, is_exact, kind_of, obstacle
 
@@ -215,6 +215,8 @@ class Shrinker:
         for server in dict.fromkeys(generation.server for generation in warm):
             served = [g for g in case.run.on_server[server] if g.labels.role != "negative_control"]
             steps = [for_trials(step) for step in reader.steps(served) if step.request or self._target.has_whole_flush]
+            if LOST in self._trials.failure.checks:
+                steps = without_give_ups(steps)
             yield from first_guesses(steps, culprits, relatives)
 
     def _reproduce(self, guesses: list[list[Step]]) -> list[Step] | None:

@@ -17,6 +17,7 @@ from tests.real_bugs.corpus import BUGS
 from tests.real_bugs.runs import earlier_outcomes, qualified, shrunk
 from tests.real_bugs.triggers import symptom
 
+SHRINK_MINUTES = 3  # One trial of a server that hangs takes 40 seconds.
 NEWEST_LLAMA, NEWEST_MLX = 9222, "0.32.2"
 # --cache-reuse loses information by design in a model of several layers, so only the flat model gets it.
 LLAMA_FLAGS = (
@@ -66,7 +67,7 @@ def run_table(options):
 def run_shrink(options):
     for name, bug in chosen_bugs(options).items():
         caught = [run for run in earlier_outcomes() if run.server == str(bug.broken) and run.catches(bug)]
-        said = shrunk(bug, caught[-1], options.minutes) if caught else "no run of qualify has caught it"
+        said = shrunk(bug, caught[-1], SHRINK_MINUTES) if caught else "no run of qualify has caught it"
         print(f"{name}: {said}", flush=True)
 
 

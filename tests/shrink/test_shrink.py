@@ -15,9 +15,9 @@ from receipt.send.settings import Settings
 from receipt.send.steps import Step
 from receipt.send.target import ServerLost, Target
 from receipt.shrink import trial
-from receipt.shrink.guesses import overlap
+from receipt.shrink.guesses import overlap, without_give_ups
 from receipt.shrink.handover import Handover
-from receipt.shrink.reproducer import for_round
+from receipt.shrink.reproducer import Reply, for_round
 from receipt.shrink.script import run_script, script_text
 from receipt.shrink.search import fewer_references, fewer_steps, one_at_a_time, shorter_steps
 from receipt.shrink.shrinking import NotReproduced, Shrinker
@@ -89,6 +89,19 @@ def test_steps_in_turn_keep_the_order_in_which_they_ended():
     steps = [step(1, end_s=10), step(2, end_s=2.5), step(12)]
     in_turn = one_at_a_time(steps)
     assert ([step.exchange for step in in_turn], overlap(steps), overlap(in_turn)) == ([2, 1, 12], True, False)
+
+
+def test_a_request_that_was_given_up_on_waits_for_its_reply():
+    def dropped(number, after_s, workload=""):
+        return replace(step(number), request=Request({}, Label(workload, 0), drop_after_s=after_s))
+
+    kept = without_give_ups([dropped(1, 0.3), dropped(2, 20.1), dropped(3, 20.1, "_alive")])
+    assert [(step.exchange, step.request.drop_after_s) for step in kept] == [(1, 0.3), (2, None)]
+
+
+def test_the_script_reads_logprobs_that_come_as_pairs():
+    cold, warm = (Reply(200, json.dumps({"top_logprobs": [[[7, logprob]]]})) for logprob in (-1.0, -1.5))
+    assert warm.moved_from(cold) == (0.5, False)
 
 
 def test_only_the_reference_that_is_needed_stays():
