@@ -32,12 +32,13 @@ OPENING = (
     Scene("tiny-reply"),
 )
 CORE = (
-    Scene("latecomers", tokens=3072),
-    Scene("conversations", tokens=320, width=4),
-    Scene("own-reply"),
-    Scene("removed-middle", tokens=512),
-    Scene("regrow", tokens=1536),
     Scene("late-twins", Kind.ADAPTER),
+    Scene("removed-middle", tokens=512),
+    Scene("latecomers", tokens=3072),
+    Scene("own-reply"),
+    Scene("cut-back", tokens=1536),
+    Scene("regrow", tokens=1536),
+    Scene("conversations", tokens=320, width=4),
     Scene("cancel-extend"),
     Scene("early-branch", tokens=1536),
     Scene("crowd", width=12),

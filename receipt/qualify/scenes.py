@@ -16,6 +16,7 @@ from receipt.send.target import SendError
 QUICK_S = 1.0
 PREFILL_SHARES = (0.4, 0.1, 0.02, 0.004)  # how far into its prefill a request is dropped
 LARGEST_FILLED_CONTEXT, ROOM = 8192, 16  # ROOM tokens are left for the reply
+CUT_BACK_TO = ((0.4, 0.6), (0.1, 0.3))  # shares of the text
 USERS_OF_A_PROMPT = 4
 MOST_PROMPTS_BETWEEN = 5  # enough to take every slot of a small server
 
@@ -84,6 +85,15 @@ def regrow(stage: SceneContext, scene: Scene, root: Request) -> None:
     stage.planner.send(grown)
     ending = " ".join(stage.chance.sample(read_back.WORDS, 2))
     stage.planner.send(grown.changed(prompt=f"{_opening(text, length * stage.chance.uniform(0.6, 1))} {ending}"))
+
+
+def cut_back(stage: SceneContext, scene: Scene, root: Request) -> None:
+    """A long text is taken back further and further. What an engine restores depends on how far back it must go."""
+    text = (whole := edits.as_completion(root)).body["prompt"]
+    stage.planner.first(whole)
+    for least, most in CUT_BACK_TO:
+        ending = " ".join(stage.chance.sample(read_back.WORDS, 2))
+        stage.planner.send(whole.changed(prompt=f"{_opening(text, stage.chance.uniform(least, most))} {ending}"))
 
 
 def _opening(text: str, share: float) -> str:
@@ -278,6 +288,7 @@ PATTERNS = {
     "early-branch": Pattern(early_branch, 4, grows=True, unreferenced=True),
     "removed-middle": Pattern(removed_middle, 4, grows=True, unreferenced=True),
     "regrow": Pattern(regrow, 3, plain=True, bare=True, unreferenced=True),
+    "cut-back": Pattern(cut_back, 2, plain=True, bare=True, unreferenced=True),
     "own-reply": Pattern(own_reply, 6, plain=True, bare=True, unreferenced=True),
     "conversations": Pattern(conversations, 2, 4, plain=True, unreferenced=True),
     "latecomers": Pattern(latecomers, 2, plain=True, unreferenced=True),

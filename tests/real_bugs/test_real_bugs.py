@@ -35,7 +35,11 @@ def test_the_bug_is_there_without_us(name):
 
 @pytest.mark.parametrize(
     ("name", "scene"),
-    [("stale-checkpoint", Scene("regrow", tokens=1536)), ("other-adapters-keys", Scene("late-twins", Kind.ADAPTER))],
+    [
+        ("stale-checkpoint", Scene("regrow", tokens=1536)),
+        ("window-lost-at-a-branch", Scene("cut-back", tokens=1536)),
+        ("other-adapters-keys", Scene("late-twins", Kind.ADAPTER)),
+    ],
 )
 def test_a_scene_of_the_core_fails_the_broken_server_and_not_the_sound_one(monkeypatch, name, scene):
     """The rest of the core is left out and time is no limit, so that a busy machine changes nothing."""
