@@ -50,7 +50,7 @@ def test_commands_run(page, tmp_path, monkeypatch):
     (tmp_path / "run_suite.sh").write_text("#!/bin/sh\nexec examples/simulator/run_suite.sh\n")
     (tmp_path / "run_suite.sh").chmod(0o755)
     monkeypatch.setenv("PORT", port := str(support.free_port()))
-    if "receipt record" not in script:
+    if "receipt record" not in script.partition("receipt audit")[0]:
         script = f"receipt record -- ./run_suite.sh\n{script}"
     with simulator() as url:
         script = script.replace("18080", port).replace("http://127.0.0.1:8080", url)
