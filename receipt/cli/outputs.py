@@ -9,8 +9,9 @@ from receipt.cli.shared import print_lines, say
 from receipt.report.content.sections import build_report
 from receipt.report.render import markdown, terminal
 from receipt.schemas.errors import ReceiptError
-from receipt.share.gate import Gate, checked_report
+from receipt.share.gate import Gate, checked_with
 from receipt.share.pack import write_zip
+from receipt.share.scan import scan
 
 
 class Outputs:
@@ -24,7 +25,10 @@ class Outputs:
     def leave(self, audit: Audit, explored: bool = False) -> None:
         print_lines([Gate.of(audit).text("\n".join(terminal.render(audit, explored)))])
         verify = shlex.join(["receipt", "audit", self._zip.name, "--signer", "github:AUTHOR"])
-        text, _ = checked_report(markdown.render(build_report(audit, verify)), audit)
+        bundle = open_bundle(self._bundle)
+        suspects = list(scan(bundle))  # once for both, because it takes longer than the audit
+        credentials = [suspect for suspect in suspects if suspect.secret]
+        text, _ = checked_with(markdown.render(build_report(audit, verify)), credentials)
         self._report.write_text(text, encoding="utf-8")
         say(f"wrote the report {self._report}.")
-        write_zip(open_bundle(self._bundle), self._zip, say)
+        write_zip(bundle, self._zip, say, scanned=suspects)

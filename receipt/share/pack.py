@@ -4,14 +4,14 @@ import filecmp
 import stat
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal
 
 from receipt.auditors import Bundle
 from receipt.schemas.errors import ReceiptError
 from receipt.share.gate import listing
-from receipt.share.scan import CREDENTIAL, scan
+from receipt.share.scan import CREDENTIAL, Suspect, scan
 
 GITHUB_ATTACHMENT_BYTES = 25_000_000
 UNIX = 3
@@ -27,10 +27,10 @@ def write_zip(
     target: Path,
     say: Callable[[str], None],
     stop_at: Literal["anything private", "credentials", "nothing"] = "credentials",
+    scanned: Iterable[Suspect] | None = None,
 ) -> bool:
     """Says what in the bundle looks private, and returns whether the zip was written all the same."""
-    suspects = list(scan(bundle))
-    suspects.sort(key=lambda suspect: suspect.what != CREDENTIAL)
+    suspects = sorted(scan(bundle) if scanned is None else scanned, key=lambda suspect: suspect.what != CREDENTIAL)
     stopped = bool(suspects) and stop_at != "nothing"
     if stopped and stop_at == "credentials":
         stopped = suspects[0].what == CREDENTIAL
