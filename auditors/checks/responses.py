@@ -66,8 +66,11 @@ def _troubles(case: Case, group: Group) -> Iterator[tuple[Generation, Trouble]]:
 
 def _was_crowded_out(case: Case, generation: Generation) -> bool:
     """Its reference had the server to itself. A request that has too, and still finds no room, may show a leak."""
-    errors = case.run.engine_of(generation).out_of_room
-    return not generation.history.alone and any(error in (generation.answer.problem or "") for error in errors)
+    if not any(error in (generation.answer.problem or "") for error in case.run.engine_of(generation).out_of_room):
+        return False
+    # The server may go on with a request that its client has left.
+    earlier = [other for other in case.run.on_server[generation.server] if other.id < generation.id]
+    return not generation.history.alone or any(other.cancelled for other in earlier[-1:])
 
 
 def _mostly_unanswered(case: Case) -> Iterator[Reason]:

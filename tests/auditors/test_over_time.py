@@ -92,3 +92,10 @@ def test_requests_that_do_not_fit_the_context_together_are_no_fault_of_the_cache
     draft.ask({"error": {"message": message}}, status=500, start=start, wall=1)
     draft.ask(cached=999, start=start + (2 if alone else 0.5), wall=1)
     assert [finding.rule for finding in draft.audit().findings if finding.check == "responses"] == [expected]
+
+
+def test_a_request_that_was_just_hung_up_on_may_still_fill_the_context():
+    draft = Draft("llama.cpp").pair()
+    draft.ask("", status=None, prompt="Another", ended_by="client")
+    draft.ask({"error": {"message": "Context size has been exceeded."}}, status=500)
+    assert {finding.rule for finding in draft.audit().findings if finding.check == "responses"} == {"reply-incomplete"}
