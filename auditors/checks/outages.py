@@ -25,7 +25,7 @@ HUNG = Rule("request-hung", "inconclusive", "A request waited far longer than us
 
 TIMES_USUAL = 5
 STUCK_S = 10.0
-LEAST_ERRORS = 3  # in a row, with which a server must end to count as having stopped generating
+LEAST_ERRORS = 3  # in a row, with which a server must end to count as having stopped generating; its log may be one
 NOTICED_S = 2.0  # the recorder sees a process end within this time
 UNAVAILABLE = {502, 503}
 OWN_SUITE = re.compile(r" -m receipt\.\w")  # as under `qualify`, which never stops a server that it found
@@ -125,12 +125,15 @@ class ServerHistory:
     def only_errors(self) -> Iterator[Reason]:
         """A request may itself be the cause of an error, so the last ones must include one that had worked."""
         lost = [g for g in self._failed if g.end_s >= self._answered_s and g.answer.outcome in ("error", "empty")]
-        lost = [generation for generation in lost if generation.status not in TURNED_AWAY - UNAVAILABLE]
+        has_raised = bool(self._fatal_line(self._server.process.logs))
+        # Once its generating thread has died, mlx-lm answers 404.
+        refusals = TURNED_AWAY - UNAVAILABLE - ({404} if has_raised else set())
+        lost = [generation for generation in lost if generation.status not in refusals]
         is_brief = bool(lost) and lost[-1].end_s - lost[0].start_s < STUCK_S
-        if is_brief and not self._fatal_line(self._server.process.logs):  # it may only have been busy, or restarting
+        if is_brief and not has_raised:  # it may only have been busy, or restarting
             lost = [generation for generation in lost if generation.status not in UNAVAILABLE]
         worked = {generation.asked.key for generation in self._generations if generation.complete}
-        if len(lost) >= LEAST_ERRORS and any(g.asked.key in worked for g in lost) and self._run.complete:
+        if len(lost) + has_raised >= LEAST_ERRORS and any(g.asked.key in worked for g in lost) and self._run.complete:
             cause = (
                 f"{sentence(self._name)} stopped generating at {named(lost[:1])}, {lost[0].start_s:,.1f} s into the"
                 f" run. Its last {len(lost):,} requests failed, even one that had worked before"

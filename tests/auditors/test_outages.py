@@ -192,3 +192,12 @@ def test_a_workers_crash_counts_if_it_cost_a_request(loses_a_request):
     draft.event("worker_exit", server=1, pid=7, exit_status=139)
     draft.ask(cached=999)
     assert rules(draft.audit()) == ["server-crashed"] * loses_a_request
+
+
+@pytest.mark.parametrize(("logged", "stuck"), [(FATAL, True), ("listening", False)])
+def test_not_found_after_a_fatal_line_is_a_server_that_stopped_generating(logged, stuck):
+    draft = healthy()
+    cut(draft)
+    draft.log(f"{logged}\n")
+    draft.ask({"error": "generation thread died"}, status=404)
+    assert ("server-stuck" in rules(draft.audit())) == stuck
