@@ -37,7 +37,8 @@ from receipt.share.gate import Gate
 
 WARM_UP_TOKENS, LOOK_TOKENS = 64, 256
 PROMPT_LENGTHS = (1024, 512, 256, 128)  # The longest is used whose evidence fits into its share of the time.
-EVIDENCE_SHARE, EVIDENCE_REQUESTS = 0.2, 55  # for each side; about that many requests are cold
+EVIDENCE_SHARE = 0.2  # for each side
+EVIDENCE_REQUESTS, COLD_REQUESTS = 80, 55  # about, for each side
 COLD_FOR_EACH, LEAST_RESENT, MOST_RESENT, RESENT_REPLY_TOKENS = 5, 4, 24, 16  # of the suite's requests
 PAIRS_BEFORE_ASKING = 4  # With fewer, the interval can't average over starts.
 MOST_PAIRS = 40  # A server that starts at once would otherwise fill the bundle with its logs.
@@ -79,11 +80,13 @@ class Comparer:
         self._pair_s = self._longest_suite_s = self._said_s = 0.0
         self._asking_s = self._last_ask_s = 0.0
         self._token_s = 1e-9  # the slower side's time for a token of a cold prompt
+        self._reply_s = 0.0  # and for a reply
+        self._evidence_s = 0.0  # what both sides' evidence is expected to take
 
     def run(self) -> None:
         self._look()
         self._time_a_pair()
-        while self._pairs < PAIRS_BEFORE_ASKING and self._has_time_for_a_pair(1 - 2 * EVIDENCE_SHARE):
+        while self._pairs < PAIRS_BEFORE_ASKING and self._has_time_for_a_pair(kept_s=self._evidence_s):
             self._time_a_pair()
         self._gather_evidence()
         ask_at = PAIRS_BEFORE_ASKING
@@ -95,8 +98,8 @@ class Comparer:
             self._time_a_pair()
         self._progress(f"timed {counted(self._pairs, 'round')} of each side.")
 
-    def _has_time_for_a_pair(self, share: float = 1) -> bool:
-        return self._budget.elapsed_s + self._pair_s < share * self._budget.seconds
+    def _has_time_for_a_pair(self, kept_s: float = 0) -> bool:
+        return self._budget.elapsed_s + self._pair_s + kept_s < self._budget.seconds
 
     def _look(self) -> None:
         with self._before.started() as (client, _):
@@ -112,14 +115,18 @@ class Comparer:
         with self._run_so_far() as audit:
             for remark in remarks(audit.case.run) if audit.case else ():
                 self._say(remark)
-        affordable = EVIDENCE_SHARE * self._budget.seconds / (EVIDENCE_REQUESTS * self._token_s)
-        fitting = [tokens for tokens in PROMPT_LENGTHS if tokens <= min(affordable, 0.7 * context)]
+        share_s = EVIDENCE_SHARE * self._budget.seconds
+        fitting = [n for n in PROMPT_LENGTHS if n <= 0.7 * context and self._one_sides_evidence_s(n) <= share_s]
         tokens = max(fitting, default=PROMPT_LENGTHS[-1])
+        self._evidence_s = 2 * max(share_s, self._one_sides_evidence_s(tokens))
         self._awkward = awkward_requests(factory, tokens, self._settings.seed)
         if not self._suite:
             # Where a start takes longer than a round, a longer round costs little more and tells much more.
             prompts = 4 if self._after.start_s > 8 * tokens * self._token_s else 2
             self._timed = dialogs(factory, prompts, tokens)
+
+    def _one_sides_evidence_s(self, tokens: int) -> float:
+        return COLD_REQUESTS * tokens * self._token_s + EVIDENCE_REQUESTS * self._reply_s
 
     def _try(self, client: Client, mode: str, measure: Request) -> Answer:
         """Warm the server up, and learn its speed from a cold request."""
@@ -130,6 +137,7 @@ class Comparer:
             raise NoVerdict(f"'{mode}' didn't answer a short chat request: {cause}", advice)
         cold = answers[-1] if answers[-1].complete else answers[0]
         self._token_s = max(self._token_s, (cold.first_output_s or cold.wall_s) / (cold.prompt_tokens or LOOK_TOKENS))
+        self._reply_s = max(self._reply_s, cold.wall_s - (cold.first_output_s or cold.wall_s))
         return answers[-1]
 
     def _time_a_pair(self) -> None:

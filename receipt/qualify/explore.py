@@ -19,7 +19,7 @@ from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
 from receipt.send.factory import Kind, PromptFactory
 from receipt.send.features import Cold, FeatureFinder, describe
-from receipt.send.operations import Request
+from receipt.send.operations import Request, is_parsed
 from receipt.send.planner import OutOfTime, Planner
 from receipt.send.settings import Settings
 
@@ -128,7 +128,7 @@ class Explorer:
     def _adopted(self, request: Request) -> Request:
         """A request from the user's bundle, with the evidence that this server offers."""
         wants_evidence = request.path.endswith("/chat/completions")
-        if wants_evidence and "tools" in request.body and self._client.has_logprobs:
+        if wants_evidence and is_parsed(request.body) and self._client.has_logprobs:
             request = edits.with_stream(request, False)
         elif wants_evidence:
             request = edits.with_stream(request, bool(request.body.get("stream")) and self._client.streams)

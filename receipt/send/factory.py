@@ -14,7 +14,7 @@ from typing import Any
 
 from receipt.send import read_back
 from receipt.send.client import Client
-from receipt.send.operations import Answer, Label, Message, Request
+from receipt.send.operations import Answer, Label, Message, Request, is_parsed
 from receipt.send.prompts import CITIES, Sizer, Story, conversation
 
 MODE = "warm"
@@ -180,7 +180,7 @@ class PromptFactory:
                 messages[-1] = {"role": "user", "content": "What would you add to this list?"}
             case Kind.PROMPT_LOGPROBS:
                 fields["prompt_logprobs"], stream = 1, False
-        if kind is Kind.TOOLS and self._client.has_logprobs:  # llama.cpp refuses tools with logprobs in a stream
+        if is_parsed(fields) and self._client.has_logprobs:
             fields, stream = fields | self._client.evidence, False
         label = Label(kind.value, 0, expect=expect, mode=MODE)
         stream = stream and self._client.streams

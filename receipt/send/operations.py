@@ -68,6 +68,15 @@ class Request:
         return replace(self, label=replace(self.label, **labels))
 
 
+def is_parsed(body: dict[str, Any]) -> bool:
+    """Whether the engine parses the reply, so that only a whole one has the logprobs of all its tokens.
+
+    llama.cpp's stream leaves out the tokens that its parser drops, such as a fence around JSON. Two replies that parted
+    at one of those would seem to have moved by several nats at the next.
+    """
+    return "tools" in body or "response_format" in body
+
+
 def reply_limit(request: Request) -> int | None:
     return next((limit for name in REPLY_LIMITS if type(limit := request.body.get(name)) is int and limit > 0), None)
 

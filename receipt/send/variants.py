@@ -8,7 +8,8 @@ from typing import Any, TypeGuard
 
 from receipt.auditors.for_senders import Reply
 from receipt.schemas import dialect_of
-from receipt.send.operations import Request
+from receipt.send.edits import with_stream
+from receipt.send.operations import Request, is_parsed
 
 TOP_LOGPROBS = 10
 ASKING_FOR_LOGPROBS: dict[str | None, dict[str, Any]] = {
@@ -33,6 +34,8 @@ def with_top_logprobs(request: Request) -> Request:
     """The request, asking for the likeliest tokens at each position where its API can report them."""
     if request.body.get("tools") and request.body.get("stream"):  # llama.cpp refuses the three together
         return request
+    if request.body.get("stream") and is_parsed(request.body):
+        request = with_stream(request, False)
     return request.changed(**ASKING_FOR_LOGPROBS.get(dialect_of("POST", request.path), {}))
 
 

@@ -11,9 +11,12 @@ from receipt.send import read_back
 from receipt.send.client import Client
 from receipt.send.controlled import ENOUGH_PROMPTS, ControlledRun
 from receipt.send.controls import Controls
+from receipt.send.factory import Kind, PromptFactory
 from receipt.send.operations import Label, Request
+from receipt.send.own_traffic import with_evidence
 from receipt.send.target import SendError
 from receipt.send.variants import continued, limited, with_block_replaced, with_copied_token_replaced
+from tests.qualify.rehearsed import target_of
 from tests.simulated import Simulator
 
 TEXT = " ".join(f"word{number}" for number in range(100))
@@ -162,3 +165,16 @@ def test_a_template_that_changes_a_continued_chat_is_avoided(monkeypatch, option
     render = sys.modules["job"].render
     monkeypatch.setattr("job.render", closes_every_turn)
     assert type(control_for(THEIRS, *options)["prompt"]) is kind
+
+
+@pytest.mark.parametrize(("fields", "streams"), [({}, True), ({"response_format": {"type": "json_object"}}, False)])
+def test_a_reply_that_the_engine_parses_is_asked_for_whole(fields, streams):
+    request = Request({"messages": [], "stream": True, **fields}, Label("test", 1))
+    body = with_evidence(request).body
+    assert (body["stream"], "stream_options" in body, body["top_logprobs"]) == (streams, streams, 10)
+
+
+def test_qualify_asks_for_json_and_tool_calls_whole():
+    factory = PromptFactory(Client(target_of(())[0], logprobs=True), 1)
+    bodies = [factory.request(factory.story(100), kind).body for kind in (Kind.PLAIN, Kind.JSON, Kind.TOOLS)]
+    assert [(body["stream"], body["logprobs"]) for body in bodies] == [(True, True), (False, True), (False, True)]
