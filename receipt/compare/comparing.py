@@ -106,8 +106,9 @@ class Comparer:
             self._before.model = self._after.model = client.target.model  # Requests pair only under one name.
             factory = PromptFactory(client, self._settings.seed)
             short, story = factory.story(WARM_UP_TOKENS), factory.story(LOOK_TOKENS)
-            self._warm_up = [factory.request(short).labelled(workload="_warm-up")] * 2
-            measure = factory.request(story).labelled(workload="_look")
+            # These are sampled, so that they aren't compared. No control will be as short as they are.
+            self._warm_up = [factory.request(short).changed(temperature=1).labelled(workload="_warm-up")] * 2
+            measure = factory.request(story).changed(temperature=1).labelled(workload="_look")
             factory.calibrate(story, self._try(client, BEFORE, measure))
         with self._after.started() as (client, _):
             self._try(client, AFTER, measure)

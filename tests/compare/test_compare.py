@@ -46,6 +46,8 @@ def test_a_sampling_suite_is_timed_as_it_is_and_judged_on_greedy_copies(tmp_path
     untimed = [g for g in case.run.judged if g.labels.workload == "untimed"]
     first = next(request for _, request in case.run.requests([untimed[0].id]))
     assert (first.greedy, "harbour" in first.prompt()) == (True, True)
+    # No control is as short as a warm-up, so on a noisy engine one that was compared would leave the run unsettled.
+    assert [c.candidate.id for c in case.compared if c.candidate.labels.is_warm_up] == []
     assert "Only 'before' ran with --cache off" in done.stderr
 
 
