@@ -11,7 +11,7 @@ CRASH = (
 )
 EXCEPTION = r"\w+(Error|Exception): "
 ERROR = r"(?i:\berror\b|\bfailed to\b|\bunable to\b)"  # weaker: worth showing only where neither of those is found
-PART_OF_TRACEBACK = r'File ".*", line \d|\braise \w|\bexcept \w'
+PART_OF_TRACEBACK = r'File ".*", line \d|\b(raise|except) \(?[\w.]*[A-Z]'
 
 
 def ending(exit_status: int | None) -> str:

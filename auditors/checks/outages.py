@@ -1,8 +1,9 @@
 """The part of the check `responses` that finds a server which died, got stuck, or let a request hang.
 
 A silence is overdue once it lasts `TIMES_USUAL` times as long as the same work took before. That leaves room for a busy
-machine. It shows a stuck server only if it also lasts `STUCK_S`, which a pause to collect garbage doesn't, and has a
-second witness, since one lost request may be the fault of its client or its network.
+machine, which a server that has logged a fatal line doesn't get. It shows a stuck server only if it also lasts
+`STUCK_S`, which a pause to collect garbage doesn't, and has a second witness, since one lost request may be the fault
+of its client or its network.
 """
 
 import re
@@ -94,7 +95,7 @@ class ServerHistory:
 
     def hangs(self) -> Iterator[Reason]:
         """The first silence that shows the server to be stuck, or else the requests that hung."""
-        overdue = [s for s in silences(self._run, self._generations) if s.waited_s >= TIMES_USUAL * s.usual_s]
+        overdue = list(filter(self._is_overdue, silences(self._run, self._generations)))
         long = [silence for silence in overdue if silence.waited_s >= STUCK_S]
         same_request = grouped(long, lambda silence: silence.requests[0].asked.key)
         for silence in long:
@@ -110,6 +111,10 @@ class ServerHistory:
         if lost := [generation for silence in hung for generation in silence.requests]:
             advice = f"To tell a stuck server from a slow one, wait at least {STUCK_S:g} s and then send it again."
             yield HUNG.found(f"{sentence(named(lost))} hung. {_measured(hung[0])}", advice, lost)
+
+    def _is_overdue(self, silence: Silence) -> bool:
+        has_died = silence.is_final and self._fatal_line(self._server.process.logs)
+        return silence.waited_s >= (1 if has_died else TIMES_USUAL) * silence.usual_s
 
     def _how_stuck(self, silence: Silence, again: list[Silence]) -> str | None:
         first = silence.requests[:1]

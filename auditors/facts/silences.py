@@ -73,7 +73,10 @@ def silences(run: Run, generations: list[Generation]) -> Iterator[Silence]:
         from_s, waited_s = min(wait.quiet_from_s for wait in together), _waited_s(together)
         before = bisect_right(answered, from_s, key=lambda g: g.end_s)
         if before and waited_s >= LEAST_S:
-            usual_s = _usual_s(together, answered[max(0, before - RECENT_REPLIES) : before])
+            first = max(
+                before > 1, before - RECENT_REPLIES
+            )  # The very first reply may have waited for the model to load.
+            usual_s = _usual_s(together, answered[first:before])
             yield Silence([wait.generation for wait in together], from_s, waited_s, usual_s, spoken == len(outputs))
 
 

@@ -70,9 +70,10 @@ def test_a_finished_stream_that_stayed_open_does_not_make_the_server_seem_slow()
 
 def test_a_dead_thread_is_known_by_its_log_line():
     draft = healthy()
-    draft.log('Exception in thread x:\n  File "a.py", line 3\n    raise KeyError: 1\nRuntimeError: no stream\nbye\n')
+    last = "ValueError: all must match except for one"
+    draft.log(f'Exception in thread x:\n  File "a.py", line 3\n    raise KeyError: 1\n{last}\nbye\n')
     hang(draft, 20)
-    assert only(draft, "fail").cause.endswith('Line 5 of logs/server.log says "RuntimeError: no stream".')
+    assert only(draft, "fail").cause.endswith(f'Line 5 of logs/server.log says "{last}".')
 
 
 @pytest.mark.parametrize(("again", "verdict"), [(True, "fail"), (False, "inconclusive")])
@@ -200,4 +201,20 @@ def test_not_found_after_a_fatal_line_is_a_server_that_stopped_generating(logged
     cut(draft)
     draft.log(f"{logged}\n")
     draft.ask({"error": "generation thread died"}, status=404)
+    assert ("server-stuck" in rules(draft.audit())) == stuck
+
+
+def test_a_first_reply_that_waited_for_the_model_does_not_make_the_server_seem_slow():
+    draft = Draft()
+    draft.ask(prompt="Loading.", wall=30)
+    draft.pair(wall=0.1)
+    hang(draft, 20), hang(draft, 20, PROMPT)
+    assert "server-stuck" in rules(draft.audit())
+
+
+@pytest.mark.parametrize(("logged", "stuck"), [(FATAL, True), ("listening", False)])
+def test_a_fatal_line_leaves_no_room_for_a_busy_machine(logged, stuck):
+    draft = healthy(wall=8)
+    draft.log(f"{logged}\n")
+    hang(draft, 20), hang(draft, 20, PROMPT)
     assert ("server-stuck" in rules(draft.audit())) == stuck
