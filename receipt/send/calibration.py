@@ -23,6 +23,8 @@ SPARE = 2  # beyond the least that the auditor takes, because a reply may end to
 LEAST_TOGETHER, MOST_TOGETHER = 4, 8  # controls that are sent at once
 # A hit that moved this many times as far as any control gets controls of its own, until a fault is plain enough.
 SUSPICIOUS, MOST_SUSPECTS = 1.25, 8
+# One that moved this many times as far fails only beside controls that cover some 250 positions, and is else a doubt.
+STANDS_OUT, TO_SETTLE_A_DOUBT = 3.0, 20
 SHARE_OF_TIME = 0.25  # Beyond the least that is needed, controls and canaries are sent only up to this share.
 
 
@@ -109,6 +111,9 @@ class Calibration:
         for move, reference in sorted(self._suspects, key=lambda suspect: -suspect[0]):
             if move > SUSPICIOUS * self._reach and len(self._examined) < MOST_SUSPECTS:
                 self.examine(reference)
+        is_doubt = any(move > STANDS_OUT * max(self._reach, FLOOR_NATS) for move, _ in self._suspects)
+        if is_doubt and (lacking := TO_SETTLE_A_DOUBT - self._controlled.total()) > 0:
+            self.measure_more(lacking)
         self._suspects.clear()
 
     def examine(self, reference: Answer) -> None:

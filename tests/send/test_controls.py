@@ -7,7 +7,8 @@ import pytest
 from receipt.auditors.dialects.reply import Reply, Token
 from receipt.probes.workloads import PROBES, Plan
 from receipt.schemas.engines import UNKNOWN
-from receipt.send import read_back
+from receipt.send import calibration, read_back
+from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
 from receipt.send.controlled import ENOUGH_PROMPTS, ControlledRun
 from receipt.send.controls import Controls
@@ -178,3 +179,17 @@ def test_qualify_asks_for_json_and_tool_calls_whole():
     factory = PromptFactory(Client(target_of(())[0], logprobs=True), 1)
     bodies = [factory.request(factory.story(100), kind).body for kind in (Kind.PLAIN, Kind.JSON, Kind.TOOLS)]
     assert [(body["stream"], body["logprobs"]) for body in bodies] == [(True, True), (False, True), (False, True)]
+
+
+@pytest.mark.parametrize(("move", "controls"), [(0.2, 10), (3.0, calibration.TO_SETTLE_A_DOUBT)])
+def test_a_hit_that_stands_out_gets_enough_controls_to_settle_it(monkeypatch, move, controls):
+    monkeypatch.setattr(calibration, "SHARE_OF_TIME", 0)
+    monkeypatch.setattr(calibration, "largest_move", lambda *_: move)
+    client = Client(target_of(("--noise", 1))[0], logprobs=True, top_logprobs=10)
+    factory, sender = PromptFactory(client, 1), Controls(client)
+    scale = calibration.Calibration(sender, TimeBudget(36_000), noisy=True)
+    for _ in range(10):
+        scale.add_reference(reference := sender.reference(factory.request(factory.story(100))))
+    scale.add_comparison(client.send(reference.request), reference, 1)
+    scale.top_up()
+    assert scale._controlled.total() in range(controls, controls + 3)
