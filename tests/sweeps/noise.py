@@ -29,13 +29,13 @@ def on_simulator(given, seeds):
 
 def on_llama(given, seeds):
     for name in given.only or noise_llama.HEALTHY:
-        with noise_llama.llama_server(_model(given), noise_llama.HEALTHY[name]) as (url, _, _):
+        with noise_llama.llama_server(_model(given), noise_llama.HEALTHY[name], given.threads) as (url, _, _):
             for seed in seeds:
                 yield name, seed, _kept(given, name, seed, noise_llama.qualified(url, seed, given.seconds))
 
 
 def with_stale_token(given, seeds):
-    with noise_llama.llama_server(_model(given), noise_llama.STALE_TOKEN) as (url, slots, server):
+    with noise_llama.llama_server(_model(given), noise_llama.STALE_TOKEN, given.threads) as (url, slots, server):
         for seed in seeds:
             harmful, before_s = noise_llama.StaleToken(url, slots, seed), sum(server.cpu_times()[:2])
             traffic = noise_llama.qualified(url, seed, given.seconds, harmful)
@@ -61,6 +61,7 @@ def main():
     parser.add_argument("--only", action="append", help="one kind of noise, or one set of llama-server's flags")
     parser.add_argument("--model", choices=("smollm2", "plain", "window", "hybrid"), default="plain")
     parser.add_argument("--seconds", type=float, default=10, help="of each run on llama-server")
+    parser.add_argument("--threads", type=int, default=1, help="of llama-server")
     parser.add_argument("--out", type=Path, default=Path("out/sweep"), help="where llama-server's bundles are kept")
     given = parser.parse_args()
     counts, began_s = defaultdict(Counter), time.monotonic()

@@ -40,13 +40,13 @@ NO_KEEP_ALIVE = httpx.Limits(max_connections=None, max_keepalive_connections=0)
 
 
 @contextmanager
-def llama_server(model, flags):
+def llama_server(model, flags, threads=1):
     """Yields the server's URL, its folder of saved slots, and its process."""
     with tempfile.TemporaryDirectory() as slots:
         url = f"http://127.0.0.1:{(port := free_port())}"
         command = [program("llama-server"), "-m", model, "--port", port, "--slot-save-path", slots]
-        command += ["-c", 4096, "-t", 1, "--no-warmup", "--offline", "-fit", "off", *flags]
-        environment = os.environ | {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        command += ["-c", 4096, "-t", threads, "--no-warmup", "--offline", "-fit", "off", *flags]
+        environment = os.environ | dict.fromkeys(("MKL_NUM_THREADS", "OMP_NUM_THREADS"), str(threads))
         with subprocess.Popen(list(map(str, command)), env=environment, stderr=subprocess.DEVNULL) as server:
             try:
                 _wait_for(f"{url}/health")
