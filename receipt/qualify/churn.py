@@ -47,7 +47,8 @@ def _measure_capacity(stage: SceneContext, scene: Scene, fillers: list[Request])
     survived, age = 0, FILLERS_AT_ONCE
     while age <= len(fillers) and stage.features.has_counts and not stage.is_scattered:
         if not stage.planner.send(fillers[-age]).hit:
-            if _repeats_always_hit(stage):
+            # A miss after less traffic than another prompt has survived has some other cause than the capacity.
+            if age * scene.tokens > (stage.capacity or [0])[0] and _repeats_always_hit(stage):
                 stage.capacity = survived, age * scene.tokens
             return
         survived = age * scene.tokens

@@ -7,6 +7,7 @@ import pytest
 
 from receipt.auditors.for_reports import Condition
 from receipt.qualify import explore
+from receipt.qualify.churn import churn
 from receipt.qualify.stage import Scene
 from receipt.schemas.engines import engines
 from receipt.send import calibration
@@ -172,3 +173,11 @@ def test_counts_that_only_a_log_has_are_looked_for_there(tmp_path, logged):
         with pytest.raises(NoVerdict) as refusal:
             look.features()
         assert all(needed in refusal.value.explain() for needed in ("OLLAMA_DEBUG=1", "--log", "--allow-flush"))
+
+
+def test_a_miss_after_less_traffic_than_a_prompt_has_survived_is_no_capacity(monkeypatch):
+    monkeypatch.setattr(explore, "CORE", [])
+    stage = Qualified().explorer.stage
+    stage.capacity, scene = (10**6, None), Scene("churn", tokens=stage.features.shortest)
+    churn(stage, scene, stage.new(scene))
+    assert stage.capacity == (10**6, None)
