@@ -18,12 +18,13 @@ def only_timed(run: Run, policy: Policy) -> set[Generation]:
         resends = [generation for generation in sent if generation.labels.is_resend and generation.complete]
         if len({resend.asked.key for resend in resends}) < LEAST_RESENT:
             continue
-        timed = [generation for generation in sent if not (generation.labels.is_resend or generation.labels.is_warm_up)]
+        timed = [generation for generation in sent if not generation.labels.is_resend]
         with_logprobs = {generation.asked.key for generation in timed if generation.answer.logprobs.ranking}
         # Without logprobs, a greedy reply that differs by noise can't be told from one that differs by a fault.
         noise_is_tested = policy.allows_noise and bool(run.cold_requests)
         for generation in timed:
             is_sampled = not (generation.asked.greedy or generation.asked.seed is not None or policy.deterministic)
-            if is_sampled or (noise_is_tested and generation.asked.key not in with_logprobs):
+            lacks_logprobs = generation.asked.key not in with_logprobs and not generation.labels.is_warm_up
+            if is_sampled or (noise_is_tested and lacks_logprobs):
                 found.add(generation)
     return found

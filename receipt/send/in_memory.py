@@ -22,6 +22,7 @@ from receipt.schemas import EVENTS, EXCHANGES, FORMAT, POLICY
 from receipt.seal.signing import throwaway_key
 from receipt.seal.writer import sign_manifest, write_manifest, write_records
 from receipt.send.operations import Label, Request
+from receipt.send.target import tls_context
 
 ADDRESS = "in-memory:1"
 KEPT_HEADERS = ("x-receipt-", "content-", "server")
@@ -102,7 +103,7 @@ class InMemoryRun(httpx.BaseTransport):
 
     def __init__(self, inner: httpx.BaseTransport | None = None) -> None:
         self._inner = inner or httpx.HTTPTransport(
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0)
+            verify=tls_context(), limits=httpx.Limits(max_connections=None, max_keepalive_connections=0)
         )
         self._origin_s, self._key = time.monotonic(), throwaway_key()
         self.taped: list[Taped] = []

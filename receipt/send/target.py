@@ -2,8 +2,10 @@
 
 import re
 import secrets
+import ssl
 import time
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import httpx
@@ -27,6 +29,12 @@ class SendError(ReceiptError):
 
 class ServerLost(SendError):
     """The server has died, is stuck, or turns every request away."""
+
+
+@cache
+def tls_context() -> ssl.SSLContext:
+    """Loading the authorities takes a tenth of a second, and `compare` makes a client for every start of a server."""
+    return httpx.create_ssl_context()
 
 
 class Target:
@@ -54,6 +62,7 @@ class Target:
             headers={"User-Agent": PROBE_AGENT} | credentials,
             timeout=min(timeout_s, SIDE_TIMEOUT_S),
             transport=transport,
+            verify=tls_context(),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         )
         self.base_path = self.http.base_url.path.rstrip("/")
