@@ -11,6 +11,7 @@ from click.testing import CliRunner
 import receipt
 from receipt.auditors.for_reports import Speed
 from receipt.auditors.judge.ratio import Ratio
+from receipt.auditors.judge.resends import only_timed
 from receipt.cli import main
 from receipt.compare.comparing import _is_tight
 from receipt.compare.looking import remarks
@@ -48,7 +49,7 @@ def test_a_sampling_suite_is_timed_as_it_is_and_judged_on_greedy_copies(tmp_path
     assert (first.greedy, "harbour" in first.prompt()) == (True, True)
     # No control is as short as a warm-up, so on a noisy engine one that was compared would leave the run unsettled.
     assert [c.candidate.id for c in case.compared if c.candidate.labels.is_warm_up] == []
-    assert case.counts.uncompared_hits == 0
+    assert {g for g in case.run.judged if g.labels.workload == "_warm-up"} <= only_timed(case.run, case.policy)
     assert "Only 'before' ran with --cache off" in done.stderr
 
 
