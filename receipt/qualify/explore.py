@@ -33,6 +33,7 @@ OPENING = (
 )
 CORE = (
     Scene("late-twins", Kind.ADAPTER),
+    Scene("left-out", Kind.ADAPTER),
     Scene("removed-middle", tokens=512),
     Scene("latecomers", tokens=3072),
     Scene("own-reply"),

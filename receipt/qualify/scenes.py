@@ -199,6 +199,16 @@ def late_twins(stage: SceneContext, scene: Scene, root: Request) -> None:
     _twins(stage, scene, between=min(stage.features.stated.slots or 1, MOST_PROMPTS_BETWEEN))
 
 
+def left_out(stage: SceneContext, scene: Scene, root: Request) -> None:
+    """A request that makes no choice, after one that did. Engines take another path when a field is missing."""
+    story = stage.factory.story(scene.tokens)
+    plain = stage.factory.request(story, stream=scene.stream)
+    stage.planner.first(plain)
+    for twin in (False, True):  # One of the two may choose what the server would by default.
+        stage.planner.first(stage.factory.request(story, scene.kind, scene.stream, twin))
+        stage.planner.send(plain)
+
+
 def crowd(stage: SceneContext, scene: Scene, root: Request) -> None:
     """Many users on a few system prompts at once, each with a passkey that no other may see."""
     # Replies to one prompt are noisy alike, so a crowd on a single one could pass for a fault of the whole workload.
@@ -298,6 +308,7 @@ PATTERNS = {
     "context-end": Pattern(context_end, 1, plain=True, own_prompts=True, unreferenced=True),
     "twins": Pattern(twins, 5, own_prompts=True, unreferenced=True),
     "late-twins": Pattern(late_twins, 8, own_prompts=True, unreferenced=True),
+    "left-out": Pattern(left_out, 5, own_prompts=True, unreferenced=True),
     "crowd": Pattern(crowd, 1, 2, grows=True, unreferenced=True),
     "flood": Pattern(flood, 0, 3),
     "cancel-decode": Pattern(cancel_decode, 1, 2, streams=True, drops=True),

@@ -16,7 +16,9 @@ SOUND_WINDOW, SOUND_HYBRID = llama(8606, "window", "-np 1"), llama(8606, "hybrid
 SOUND_SHIFT, SOUND_MLX = llama(9222, "flat", SHIFTING), mlx("0.28.0", "plain")
 # Every mlx-lm that batches requests has nothing-to-compute, so these two must fail, but only in its scene.
 MENDED_WINDOW, MENDED_HYBRID = mlx("0.31.2", "window"), mlx("0.31.3", "hybrid")
-STILL_FAILS_IN = {MENDED_WINDOW: "own-reply", MENDED_HYBRID: "own-reply"}
+# In the same way, every llama.cpp with adapters has keys-of-the-last-adapter.
+ADAPTERS_IN_SLOT = llama(9222, "plain", f"{ADAPTERS} --cache-ram 0")
+STILL_FAILS_IN = {MENDED_WINDOW: "own-reply", MENDED_HYBRID: "own-reply", ADAPTERS_IN_SLOT: "left-out"}
 
 
 class Bug(NamedTuple):
@@ -44,11 +46,10 @@ BUGS = {
     ),
     "shift-under-yarn": Bug("none found", llama(9222, "flat", YARN), SOUND_SHIFT, triggers.removed_middle, WRONG),
     "other-adapters-keys": Bug(
-        "issue 26207",
-        llama(9222, "plain", ADAPTERS),
-        llama(9222, "plain", f"{ADAPTERS} --cache-ram 0"),
-        triggers.adapter_after_eviction,
-        WRONG,
+        "issue 26207", llama(9222, "plain", ADAPTERS), ADAPTERS_IN_SLOT, triggers.adapter_after_eviction, WRONG
+    ),
+    "keys-of-the-last-adapter": Bug(
+        "none found", ADAPTERS_IN_SLOT, llama(9222, "plain", "-np 1 --cache-ram 0"), triggers.adapter_then_none, WRONG
     ),
     "nothing-to-compute": Bug("PR 1581", mlx("0.32.2", "plain"), SOUND_MLX, triggers.prompt_and_its_reply, DOWN),
     "batch-past-the-window": Bug(

@@ -39,6 +39,7 @@ def test_the_bug_is_there_without_us(name):
         ("stale-checkpoint", Scene("regrow", tokens=1536)),
         ("window-lost-at-a-branch", Scene("cut-back", tokens=1536)),
         ("other-adapters-keys", Scene("late-twins", Kind.ADAPTER)),
+        ("keys-of-the-last-adapter", Scene("left-out", Kind.ADAPTER)),
     ],
 )
 def test_a_scene_of_the_core_fails_the_broken_server_and_not_the_sound_one(monkeypatch, name, scene):
@@ -59,6 +60,7 @@ def test_a_scene_of_the_core_fails_the_broken_server_and_not_the_sound_one(monke
     [
         ("shift-under-yarn", [sys.executable, "yarn-shift/reproduce.py"]),
         ("shift-of-bf16-keys", ["bf16-shift/reproduce.sh"]),
+        ("keys-of-the-last-adapter", ["default-adapter/reproduce.sh"]),
     ],
 )
 def test_the_examples_show_their_bugs(name, script):

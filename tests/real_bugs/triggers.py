@@ -120,6 +120,12 @@ def adapter_after_eviction(engine):
     engine.check_logprobs(prompt, lora=second)
 
 
+def adapter_then_none(engine):
+    prompt = engine.words(200)
+    engine.complete(prompt, lora=[{"id": 0, "scale": 1}])
+    engine.check_logprobs(prompt)
+
+
 def prompt_and_its_reply(engine):
     prompt = engine.words(50)
     engine.text(prompt + engine.text(prompt))
