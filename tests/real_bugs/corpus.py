@@ -35,6 +35,13 @@ BUGS = {
     "window-lost-at-a-branch": Bug(
         "none found", llama(8224, "window", "-np 1 --ctx-checkpoints 1"), SOUND_WINDOW, triggers.early_branch, WRONG
     ),
+    "checkpoint-in-a-crowd": Bug(
+        "none found",
+        llama(9222, "window"),
+        llama(9222, "window", "-np 1"),
+        triggers.mixed_lengths_at_once,
+        WRONG,
+    ),
     "state-kept-on-full-hit": Bug("PR 17009", llama(6999, "hybrid", "-np 1"), SOUND_HYBRID, triggers.full_hit, WRONG),
     "abort-on-failed-trim": Bug("PR 18391", llama(7423, "hybrid", "-np 1"), SOUND_HYBRID, triggers.full_hit, DOWN),
     "abort-on-full-hit": Bug("issue 23206", llama(9222, "hybrid", "-np 1"), SOUND_HYBRID, triggers.full_hit, DOWN),

@@ -56,13 +56,14 @@ class Engine:
                 time.sleep(apart_s)
             return [reply.result() for reply in replies]
 
-    def check_logprobs(self, prompt, **fields):
+    def likeliest(self, prompt, tokens=1, **fields):
+        choice = self.complete(prompt, tokens, logprobs=10, **fields)
+        return {row["id"]: row["logprob"] for row in choice["logprobs"]["content"][0]["top_logprobs"]}
+
+    def check_logprobs(self, prompt, warm=None, **fields):
         """On llama.cpp: the first token's likeliest logprobs must be the same with the cache and without."""
-        tops = []
-        for cached in (True, False):
-            choice = self.complete(prompt, 1, logprobs=10, cache_prompt=cached, **fields)
-            tops.append({row["id"]: row["logprob"] for row in choice["logprobs"]["content"][0]["top_logprobs"]})
-        warm, cold = tops
+        warm = warm or self.likeliest(prompt, cache_prompt=True, **fields)
+        cold = self.likeliest(prompt, cache_prompt=False, **fields)
         if warm.keys().isdisjoint(cold):
             raise Broken("none of the ten likeliest tokens is the same")
         gap = max(abs(warm[token] - cold[token]) for token in warm.keys() & cold.keys())
@@ -124,6 +125,17 @@ def adapter_then_none(engine):
     prompt = engine.words(200)
     engine.complete(prompt, lora=[{"id": 0, "scale": 1}])
     engine.check_logprobs(prompt)
+
+
+def mixed_lengths_at_once(engine):
+    """It depends on the order of arrival, so one round may miss it."""
+    start = engine.words(4)
+    for _ in range(6):
+        prompts = [start + engine.words(300 + 131 * number % 600) for number in range(32)]
+        with ThreadPoolExecutor(len(prompts)) as pool:
+            together = list(pool.map(engine.likeliest, prompts, [16] * len(prompts)))
+        for prompt, warm in zip(prompts, together, strict=True):
+            engine.check_logprobs(prompt, warm)
 
 
 def prompt_and_its_reply(engine):
