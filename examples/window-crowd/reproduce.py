@@ -1,4 +1,4 @@
-"""Shows that llama.cpp answers some requests wrongly when many arrive at a sliding-window model. Usage: reproduce.py URL
+"""Shows llama.cpp's wrong replies when many requests reach a sliding-window model. Usage: reproduce.py URL
 
 Exits 1 if a prompt's logprobs among others differ from those that it gets alone and cold, and 0 if none do.
 """
