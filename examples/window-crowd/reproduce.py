@@ -1,6 +1,7 @@
 """Shows llama.cpp's wrong replies when many requests reach a sliding-window model. Usage: reproduce.py URL
 
 Exits 1 if a prompt's logprobs among others differ from those that it gets alone and cold, and 0 if none do.
+Exits 2 if the server gave no reply. It imports nothing of ours, so that it can be attached to a bug report alone.
 """
 
 import json
@@ -39,4 +40,8 @@ def main(url: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]) if len(sys.argv) == 2 else __doc__)
+    try:
+        sys.exit(main(sys.argv[1]) if len(sys.argv) == 2 else __doc__)
+    except OSError as error:
+        print(f"The server gave no reply ({error}). Check the URL and the server's log.", file=sys.stderr)
+        sys.exit(2)

@@ -1,6 +1,7 @@
 """Shows that llama.cpp's shift of cached keys goes wrong under YaRN. Usage: reproduce.py URL
 
 Exits 1 if the logprobs after a shift differ from the cold ones, and 0 if they don't.
+Exits 2 if the server gave no reply. It imports nothing of ours, so that it can be attached to a bug report alone.
 """
 
 import json
@@ -30,4 +31,8 @@ def main(url: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]) if len(sys.argv) == 2 else __doc__)
+    try:
+        sys.exit(main(sys.argv[1]) if len(sys.argv) == 2 else __doc__)
+    except OSError as error:
+        print(f"The server gave no reply ({error}). Check the URL and the server's log.", file=sys.stderr)
+        sys.exit(2)

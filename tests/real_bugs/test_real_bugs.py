@@ -71,6 +71,13 @@ def test_the_examples_show_their_bugs(name, script):
     assert statuses == [1, 0]
 
 
+@pytest.mark.parametrize("name", ["window-crowd", "yarn-shift"])
+def test_an_example_does_not_take_a_missing_server_for_its_bug(name):
+    command = [sys.executable, support.ROOT / "examples" / name / "reproduce.py"]
+    done = subprocess.run([*command, f"http://127.0.0.1:{support.free_port()}"], capture_output=True, text=True)
+    assert (done.returncode, "gave no reply" in done.stderr) == (2, True)
+
+
 def test_qualify_names_a_crash(tmp_path):
     with running(BUGS["abort-on-full-hit"].broken) as url:
         done = support.receipt("qualify", "--url", url, "--seed", 1, cwd=tmp_path)
