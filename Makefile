@@ -62,7 +62,7 @@ bench: .venv/dev.installed .venv/peers/installed llama-server model
 
 sweep-noise: .venv/dev.installed llama-server model tiny-models
 	"$(BIN)/python" -m tests.sweeps.noise simulator --seeds 200
-	"$(BIN)/python" -m tests.sweeps.noise llama --seeds 38
+	"$(BIN)/python" -m tests.sweeps.noise llama --seeds 40
 	"$(BIN)/python" -m tests.sweeps.noise llama --seeds 2 --model smollm2 --seconds 180 --threads 2
 	"$(BIN)/python" -m tests.sweeps.noise stale-token --seeds 20 --model smollm2 --seconds 180 --threads 2
 

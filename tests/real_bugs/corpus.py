@@ -16,7 +16,7 @@ SOUND_WINDOW, SOUND_HYBRID = llama(8606, "window", "-np 1"), llama(8606, "hybrid
 SOUND_SHIFT, SOUND_MLX = llama(9222, "flat", SHIFTING), mlx("0.28.0", "plain")
 # Every mlx-lm that batches requests has nothing-to-compute, so these two must fail, but only in its scene.
 MENDED_WINDOW, MENDED_HYBRID = mlx("0.31.2", "window"), mlx("0.31.3", "hybrid")
-# In the same way, every llama.cpp with adapters has keys-of-the-last-adapter.
+# In the same way, each llama.cpp build that was tried with adapters has keys-of-the-last-adapter.
 ADAPTERS_IN_SLOT = llama(9222, "plain", f"{ADAPTERS} --cache-ram 0")
 STILL_FAILS_IN = {MENDED_WINDOW: "own-reply", MENDED_HYBRID: "own-reply", ADAPTERS_IN_SLOT: "left-out"}
 
