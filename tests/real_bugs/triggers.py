@@ -138,6 +138,25 @@ def mixed_lengths_at_once(engine):
             engine.check_logprobs(prompt, warm)
 
 
+def lower_slot_joins(engine):
+    """A batch takes replies before prompts, so the second slot's token comes ahead of the first slot's prompt."""
+    first, second = engine.words(50), engine.words(50)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(engine.complete, first, 900, id_slot=1)
+        time.sleep(0.03)
+        engine.complete(second, id_slot=0)
+        running.result()
+
+
+def edit_after_other_slots(engine):
+    """The other slots' windows take cells that the first prompt's checkpoint needs in order to be restored."""
+    start = engine.words(1000)
+    engine.complete(start + engine.words(100))
+    for _ in range(3):
+        engine.complete(engine.words(300))
+    engine.check_logprobs(start + engine.words(4))
+
+
 def prompt_and_its_reply(engine):
     prompt = engine.words(50)
     engine.text(prompt + engine.text(prompt))
@@ -148,6 +167,20 @@ def long_conversations_at_once(engine):
     longer = [prompt + engine.text(prompt) + engine.words(9) for prompt in prompts]
     warm = engine.at_once(longer)
     same(warm, [engine.cold_text(prompt) for prompt in longer])
+
+
+def follow_up_within_the_window(engine):
+    prompt = engine.words(20)
+    longer = prompt + engine.text(prompt) + engine.words(5)
+    same(engine.text(longer), engine.cold_text(longer))
+
+
+def warm_and_cold_at_once(engine):
+    """The long prompt keeps the server busy, so the follow-up and the new prompt start in one batch."""
+    prompt = engine.words(50)
+    prompts = [engine.words(2000), prompt + engine.text(prompt) + engine.words(5), engine.words(40)]
+    together = engine.at_once(prompts, apart_s=0.05)
+    same(together[1:], [engine.cold_text(prompt) for prompt in prompts[1:]])
 
 
 def joining_a_batch(engine):
