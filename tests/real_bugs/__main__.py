@@ -1,7 +1,7 @@
 """Runs the corpus of real bugs, or hunts for more. Each run of `receipt qualify` is kept under out/real-bugs.
 
 triggers   proves each bug with its own trigger, on the broken server and the sound one
-qualify    points `receipt qualify` at every server once for each seed, and tells it nothing but the URL
+qualify    points `receipt qualify` at every server for each seed that it hasn't run yet, with nothing but the URL
 table      counts the runs of those seeds that are kept, even if `qualify` was cut short
 shrink     shrinks each bug's latest failure, and runs the script on fresh servers
 hunt       points `receipt qualify` at the newest builds, with each kind of model and pair of cache flags
@@ -10,6 +10,7 @@ hunt       points `receipt qualify` at the newest builds, with each kind of mode
 import argparse
 import random
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 from tests.real_bugs.builds import llama, mlx
@@ -45,23 +46,31 @@ def run_triggers(options):
 
 def run_qualify(options):
     servers = dict.fromkeys(server for bug in chosen_bugs(options).values() for server in (bug.broken, bug.sound))
-    for seed in seeds_of(options):
-        for server in servers:
-            qualified(server, seed, options.minutes)
+    for server in servers:
+        server.install()
+    done = {(outcome.server, outcome.seed) for outcome in earlier_outcomes()}
+    runs = [(server, seed) for seed in seeds_of(options) for server in servers if (str(server), seed) not in done]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        list(pool.map(lambda run: qualified(*run, options.minutes), runs))
     run_table(options)
 
 
 def run_table(options):
     outcomes = [outcome for outcome in earlier_outcomes() if outcome.seed in seeds_of(options)]
-    print("| Bug | Report | Broken server | Caught | Longest | Sound server | Cleared |", "|---" * 7 + "|", sep="\n")
+    print(
+        "| Bug | Report | Broken server | Failed | Caught | Longest | Sound server | Passed |",
+        "|---" * 8 + "|",
+        sep="\n",
+    )
     for name, bug in chosen_bugs(options).items():
         broken = [outcome for outcome in outcomes if outcome.server == str(bug.broken)]
         sound = [outcome for outcome in outcomes if outcome.server == str(bug.sound)]
         caught_s = [outcome.sending_s for outcome in broken if outcome.catches(bug)]
-        cleared = sum(outcome.clears(bug.sound) for outcome in sound)
+        passed = sum(outcome.verdict == "pass" for outcome in sound)
         longest = f"{max(caught_s)} s" if caught_s else ""
-        cells = name, bug.report, bug.broken, f"{len(caught_s)} of {len(broken)}", longest, bug.sound
-        print("", *cells, f"{cleared} of {len(sound)}", "", sep=" | ")
+        failed = sum(outcome.verdict == "fail" for outcome in broken)
+        cells = name, bug.report, bug.broken, f"{failed} of {len(broken)}", len(caught_s), longest, bug.sound
+        print("", *cells, f"{passed} of {len(sound)}", "", sep=" | ")
 
 
 def run_shrink(options):
@@ -94,6 +103,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=secrets.randbelow(10**9))
     parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--jobs", type=int, default=1, help="how many servers `qualify` tests at once")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - BUGS.keys():
         parser.error(f"no such bug: {', '.join(unknown)}")

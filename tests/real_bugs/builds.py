@@ -13,6 +13,7 @@ from tests.servers import wait_until
 from tests.support import ENGINES, ROOT, free_port
 
 TINY, BUILDS = ENGINES / "tiny", ENGINES / "builds"
+MENDED_MLX = ROOT / "tests/real_bugs/mended_mlx.py"
 # One thread each, and no debugger after a crash.
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1", "HF_HUB_OFFLINE": "1"}
 # An old mlx-lm needs the mlx and the transformers of its day.
@@ -35,9 +36,10 @@ class Server(NamedTuple):
     version: str
     model: str
     flags: str = ""
+    mended: bool = False  # it is started through mended_mlx.py
 
     def __str__(self):
-        return f"{self.engine} {self.version}, {self.model} {self.flags}".strip()
+        return f"{self.engine} {self.version}{' mended' * self.mended}, {self.model} {self.flags}".strip()
 
     @property
     def program(self):
@@ -63,7 +65,8 @@ class Server(NamedTuple):
         model = ["--model", self.model]
         if self.engine == "llama.cpp":
             model = ["-m", f"{self.model}.gguf", "-c", "4096", "-t", "1", "--jinja", "--offline"]
-        return [str(self.program), *model, "--host", "127.0.0.1", "--port", str(port), *shlex.split(self.flags)]
+        program = [self.program.with_name("python"), "-P", MENDED_MLX] if self.mended else [self.program]
+        return [*map(str, program), *model, "--host", "127.0.0.1", "--port", str(port), *shlex.split(self.flags)]
 
     @contextmanager
     def running(self, log=subprocess.DEVNULL):
@@ -92,5 +95,5 @@ def llama(build, model, flags=""):
     return Server("llama.cpp", str(build), model, flags)
 
 
-def mlx(version, model, flags=""):
-    return Server("mlx-lm", version, model, flags)
+def mlx(version, model, flags="", mended=False):
+    return Server("mlx-lm", version, model, flags, mended)

@@ -14,11 +14,8 @@ WRONG, DOWN = ("exactness", "noise"), ("servers", "responses")
 
 SOUND_WINDOW, SOUND_HYBRID = llama(8606, "window", "-np 1"), llama(8606, "hybrid", "-np 1")
 SOUND_SHIFT, SOUND_MLX = llama(9222, "flat", SHIFTING), mlx("0.28.0", "plain")
-# Every mlx-lm that batches requests has nothing-to-compute, so these two must fail, but only in its scene.
-MENDED_WINDOW, MENDED_HYBRID = mlx("0.31.2", "window"), mlx("0.31.3", "hybrid")
-# In the same way, each llama.cpp build that was tried with adapters has keys-of-the-last-adapter.
-ADAPTERS_IN_SLOT = llama(9222, "plain", f"{ADAPTERS} --cache-ram 0")
-STILL_FAILS_IN = {MENDED_WINDOW: "own-reply", MENDED_HYBRID: "own-reply", ADAPTERS_IN_SLOT: "left-out"}
+SOUND_ADAPTERS = llama(7423, "plain", f"{ADAPTERS} --cache-ram 0")
+MENDED_WINDOW, MENDED_HYBRID = mlx("0.31.2", "window", mended=True), mlx("0.31.3", "hybrid", mended=True)
 
 
 class Bug(NamedTuple):
@@ -27,6 +24,8 @@ class Bug(NamedTuple):
     sound: Server  # It lacks this bug.
     trigger: Callable[[triggers.Engine], None]
     checks: tuple[str, ...]  # A failure of one of these names the right cause.
+    other_bugs_scene: str = ""  # The broken server has another bug too, so a failure in this scene doesn't count.
+    is_hidden: bool = False  # Its other bug fails every scene, so no failure counts.
 
 
 BUGS = {
@@ -42,6 +41,17 @@ BUGS = {
         triggers.mixed_lengths_at_once,
         WRONG,
     ),
+    # By default this build moves idle slots to the host's memory, which leaves room. It has checkpoint-in-a-crowd too.
+    "no-room-for-a-checkpoint": Bug(
+        "issue 23720",
+        llama(9222, "window", "--cache-ram 0"),
+        llama(9222, "window", "-np 1"),
+        triggers.edit_after_other_slots,
+        DOWN,
+    ),
+    "slots-out-of-order": Bug(
+        "PR 16442", llama(6441, "hybrid", "-np 4"), llama(8606, "hybrid", "-np 4"), triggers.lower_slot_joins, DOWN
+    ),
     "state-kept-on-full-hit": Bug("PR 17009", llama(6999, "hybrid", "-np 1"), SOUND_HYBRID, triggers.full_hit, WRONG),
     "abort-on-failed-trim": Bug("PR 18391", llama(7423, "hybrid", "-np 1"), SOUND_HYBRID, triggers.full_hit, DOWN),
     "abort-on-full-hit": Bug("issue 23206", llama(9222, "hybrid", "-np 1"), SOUND_HYBRID, triggers.full_hit, DOWN),
@@ -53,20 +63,44 @@ BUGS = {
     ),
     "shift-under-yarn": Bug("none found", llama(9222, "flat", YARN), SOUND_SHIFT, triggers.removed_middle, WRONG),
     "other-adapters-keys": Bug(
-        "issue 26207", llama(9222, "plain", ADAPTERS), ADAPTERS_IN_SLOT, triggers.adapter_after_eviction, WRONG
+        "issue 26207",
+        llama(9222, "plain", ADAPTERS),
+        SOUND_ADAPTERS,
+        triggers.adapter_after_eviction,
+        WRONG,
+        "left-out",
     ),
     "keys-of-the-last-adapter": Bug(
-        "none found", ADAPTERS_IN_SLOT, llama(9222, "plain", "-np 1 --cache-ram 0"), triggers.adapter_then_none, WRONG
+        "none found",
+        llama(9222, "plain", f"{ADAPTERS} --cache-ram 0"),
+        SOUND_ADAPTERS,
+        triggers.adapter_then_none,
+        WRONG,
     ),
     "nothing-to-compute": Bug("PR 1581", mlx("0.32.2", "plain"), SOUND_MLX, triggers.prompt_and_its_reply, DOWN),
     "batch-past-the-window": Bug(
-        "issue 983", mlx("0.31.1", "window"), MENDED_WINDOW, triggers.long_conversations_at_once, WRONG + DOWN
+        "issue 983",
+        mlx("0.31.1", "window"),
+        MENDED_WINDOW,
+        triggers.long_conversations_at_once,
+        WRONG + DOWN,
+        "own-reply",
+    ),
+    "window-not-yet-full": Bug(
+        "issue 742", mlx("0.30.2", "window"), MENDED_WINDOW, triggers.follow_up_within_the_window, DOWN
+    ),
+    # The sound server batches too, and its last layer has the plain model's kind of cache.
+    # The broken one also dies at any request for logprobs.
+    "empty-cache-in-a-batch": Bug(
+        "issue 754", mlx("0.30.2", "plain"), MENDED_WINDOW, triggers.warm_and_cold_at_once, DOWN, is_hidden=True
     ),
     "state-of-another-sequence": Bug(
-        "PR 1169", mlx("0.31.2", "hybrid"), MENDED_HYBRID, triggers.joining_a_batch, WRONG + DOWN
+        "PR 1169", mlx("0.31.2", "hybrid"), MENDED_HYBRID, triggers.joining_a_batch, WRONG + DOWN, "own-reply"
     ),
-    # This release has the next bug too, and `qualify` meets that one first.
-    "tokens-lag-after-cancel": Bug("none found", mlx("0.26.4", "plain"), SOUND_MLX, triggers.cancel_then_extend, WRONG),
+    # This release has the next bug too.
+    "tokens-lag-after-cancel": Bug(
+        "none found", mlx("0.26.4", "plain"), SOUND_MLX, triggers.cancel_then_extend, WRONG, is_hidden=True
+    ),
     "last-token-twice": Bug("none found", mlx("0.27.0", "plain"), SOUND_MLX, triggers.follow_up_at_the_limit, WRONG),
     "tokens-ahead-of-a-draft": Bug(
         "none found", mlx("0.28.0", "plain", "--draft-model plain"), SOUND_MLX, triggers.follow_up_at_the_limit, WRONG

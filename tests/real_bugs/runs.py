@@ -12,7 +12,6 @@ from receipt.send.client import WITNESS
 from receipt.shrink.script import run_script
 from tests import support
 from tests.real_bugs.builds import ENVIRONMENT, TINY
-from tests.real_bugs.corpus import STILL_FAILS_IN
 
 OUT = support.ROOT / "out" / "real-bugs"
 LOG = OUT / "runs.jsonl"
@@ -31,14 +30,8 @@ class Outcome(NamedTuple):
     bundle: str
 
     def catches(self, bug):
-        """A failure that the sound server would have too doesn't count."""
         named = {scene for check in bug.checks for scene in self.scenes.get(check, ())}
-        return bool(named - {STILL_FAILS_IN.get(bug.sound)})
-
-    def clears(self, server):
-        if server in STILL_FAILS_IN:
-            return {scene for scenes in self.scenes.values() for scene in scenes} == {STILL_FAILS_IN[server]}
-        return self.verdict == "pass"
+        return bool(named - {bug.other_bugs_scene}) and not bug.is_hidden
 
 
 def earlier_outcomes():
