@@ -6,7 +6,7 @@ import sys
 
 from receipt.compare.comparing import Comparer, Settings
 from receipt.schemas.errors import ReceiptError
-from receipt.send.features import NoVerdict
+from receipt.send.target import NoVerdict
 
 
 def say(message: str) -> None:

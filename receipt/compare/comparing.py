@@ -4,6 +4,7 @@ The rounds go before, after, after, before and so on, each from a fresh start wi
 time is up, or when the auditor's intervals are tight.
 """
 
+import math
 import os
 import shutil
 import subprocess
@@ -28,16 +29,17 @@ from receipt.seal.bundle import snapshot
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
 from receipt.send.factory import PromptFactory
-from receipt.send.features import USUAL_CONTEXT, NoVerdict
+from receipt.send.features import USUAL_CONTEXT
 from receipt.send.operations import Answer, Request
 from receipt.send.own_traffic import answered_requests, greedy_requests, with_evidence
 from receipt.send.stated import read_stated
 from receipt.send.steps import StepReader
+from receipt.send.target import NoVerdict
 from receipt.share.gate import Gate
 
 WARM_UP_TOKENS, LOOK_TOKENS = 64, 256
 PROMPT_LENGTHS = (1024, 512, 256, 128)  # The longest is used whose evidence fits into its share of the time.
-EVIDENCE_SHARE = 0.2  # for each side
+EVIDENCE_SHARE = 0.3  # for each side
 EVIDENCE_REQUESTS, COLD_REQUESTS = 80, 55  # about, for each side
 COLD_FOR_EACH, LEAST_RESENT, MOST_RESENT, RESENT_REPLY_TOKENS = 5, 4, 24, 16  # of the suite's requests
 PAIRS_BEFORE_ASKING = 4  # With fewer, the interval can't average over starts.
@@ -116,8 +118,11 @@ class Comparer:
         with self._run_so_far() as audit:
             for remark in remarks(audit.case.run) if audit.case else ():
                 self._say(remark)
-        share_s = EVIDENCE_SHARE * self._budget.seconds
-        fitting = [n for n in PROMPT_LENGTHS if n <= 0.7 * context and self._one_sides_evidence_s(n) <= share_s]
+        self._write_requests(factory, context)
+
+    def _write_requests(self, factory: PromptFactory, context: int) -> None:
+        share_s, room = EVIDENCE_SHARE * self._budget.seconds, 0.7 * context
+        fitting = [n for n in PROMPT_LENGTHS if n <= room and self._one_sides_evidence_s(n) <= share_s]
         tokens = max(fitting, default=PROMPT_LENGTHS[-1])
         self._evidence_s = 2 * max(share_s, self._one_sides_evidence_s(tokens))
         self._awkward = awkward_requests(factory, tokens, self._settings.seed)
@@ -125,6 +130,12 @@ class Comparer:
             # Where a start takes longer than a round, a longer round costs little more and tells much more.
             prompts = 4 if self._after.start_s > 8 * tokens * self._token_s else 2
             self._timed = dialogs(factory, prompts, tokens)
+            if tokens == PROMPT_LENGTHS[-1] and (longer := 2 * tokens) <= room:
+                minutes = math.ceil(self._one_sides_evidence_s(longer) / EVIDENCE_SHARE / 60)
+                self._say(
+                    f"there is time only for prompts of about {tokens} tokens, on which a cache gains little."
+                    f" With --minutes {minutes} they would be twice as long."
+                )
 
     def _one_sides_evidence_s(self, tokens: int) -> float:
         return COLD_REQUESTS * tokens * self._token_s + EVIDENCE_REQUESTS * self._reply_s

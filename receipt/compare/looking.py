@@ -7,7 +7,7 @@ from receipt.auditors import Run
 from receipt.auditors.for_reports import Server, Setup
 from receipt.compare.sides import AFTER, BEFORE
 from receipt.report.content.differences import between
-from receipt.send.features import NoVerdict
+from receipt.send.target import NoVerdict
 
 # As in llama.cpp's "b9222-9a532ae4b" and in a Python package's "0.11.1.dev3+g1a2b3c4d5".
 STATED_COMMIT = re.compile(r"[-+(]g?([0-9a-f]{7,40})\b")

@@ -3,7 +3,7 @@
 import random
 
 from receipt.send import edits
-from receipt.send.factory import PromptFactory
+from receipt.send.factory import REPLY_TOKENS, PromptFactory
 from receipt.send.operations import Request
 
 WORKLOAD = "dialogs"
@@ -16,6 +16,7 @@ def dialogs(factory: PromptFactory, prompts: int, tokens: int) -> list[Request]:
     requests = []
     for _ in range(prompts):
         root = factory.request(factory.story(tokens)).labelled(workload=WORKLOAD)
+        root = edits.with_reply_limit(root, REPLY_TOKENS)  # A cache saves prefill, which a long reply would hide.
         system = root.body["messages"][:-1]
         for question, follow_up in zip(edits.QUESTIONS[:USERS], edits.QUESTIONS[USERS:], strict=False):
             first = root.changed(messages=[*system, {"role": "user", "content": question}])

@@ -17,12 +17,14 @@ from receipt.qualify.yardstick import Yardstick
 from receipt.send import edits
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
+from receipt.send.cold import Cold
 from receipt.send.factory import Kind, PromptFactory
-from receipt.send.features import Cold, FeatureFinder, describe
+from receipt.send.features import FeatureFinder, describe
 from receipt.send.operations import Request, is_parsed
 from receipt.send.planner import OutOfTime, Planner
 from receipt.send.settings import Settings
 
+QUEUE = 12  # So many requests at once overflow the slots of a small server.
 # The opening is enough for a verdict. The cheapest scenes come first, because a slow server doesn't get to the end.
 OPENING = (
     Scene("both-ways"),
@@ -42,7 +44,9 @@ CORE = (
     Scene("conversations", tokens=320, width=4),
     Scene("cancel-extend"),
     Scene("early-branch", tokens=1536),
-    Scene("crowd", width=12),
+    Scene("late-branch", tokens=1024),
+    Scene("flood", tokens=1024, width=32),
+    Scene("crowd", width=QUEUE),
     Scene("cancel-decode", Kind.FACT),
     Scene("rewind"),
     Scene("edge", tokens=512),
@@ -52,7 +56,6 @@ CORE = (
     Scene("flush-while-busy"),
     Scene("flood", Kind.FACT, width=16),
     Scene("churn"),
-    Scene("flood", tokens=1024, width=32),
 )
 EDGES = (128, 256, 512, 1024, 2048, 4096, 8192)  # the usual sizes of batches and windows
 WIDTHS = (1, 2, 4, 8, 16, 32)
@@ -178,6 +181,8 @@ class Explorer:
         streams = self._client.can_stream if pattern.drops else self._client.streams
         if (pattern.streams and not streams) or (pattern.flushes and not self._features.can_flush):
             return None
+        if pattern.repeats and self._features.only_extends:
+            return None
         # Engines parse tools and thoughts differently in a stream, and refuse some kinds there altogether.
         if pattern.streams or pattern.plain:
             scene = replace(scene, kind=scene.kind if scene.kind is Kind.FACT else Kind.PLAIN, origin="new")
@@ -188,7 +193,7 @@ class Explorer:
         return self._cut_down(scene)
 
     def _cut_down(self, scene: Scene) -> Scene | None:
-        """Shorten its prompts, and then send fewer at once, until it fits the context and the time."""
+        """Make it smaller until it fits the context and the time. Long prompts and a queue are the last to go."""
         pattern, features, planner = PATTERNS[scene.pattern], self._features, self.planner
         width = min(scene.width, planner.most_in_flight) if pattern.prefills_for_each else 1
         if features.cold is Cold.FIRST_SIGHT and pattern.unreferenced:
@@ -199,10 +204,14 @@ class Explorer:
             cost_s = prefills * self._budget.cost_s(tokens, reply_tokens) + planner.scale.owed_s(tokens, width)
             # The slots of some engines share one context.
             at_once = min(width + pattern.drops, features.stated.slots or 1)
-            fits = (tokens + reply_tokens) * at_once < 0.85 * planner.context
-            if fits and cost_s < min(SCENE_SHARE * self._budget.seconds, self._budget.left_s):
+            room = int(0.85 * planner.context / at_once) - reply_tokens
+            if tokens <= room and cost_s < min(SCENE_SHARE * self._budget.seconds, self._budget.left_s):
                 break
-            if tokens // 2 >= features.shortest:
+            if tokens > room >= features.shortest and scene.pattern != "edge":
+                tokens = max(features.shortest, int(0.9 * room))  # A long prompt comes out a tenth longer than asked.
+            elif tokens <= room and width > QUEUE:
+                width = max(QUEUE, width - 4)
+            elif tokens // 2 >= features.shortest:
                 tokens //= 2
             elif tokens > features.shortest and scene.pattern != "edge":
                 tokens = features.shortest

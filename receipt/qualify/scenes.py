@@ -8,8 +8,8 @@ from typing import NamedTuple
 from receipt.qualify.churn import churn
 from receipt.qualify.stage import LONG_REPLIES, LONG_REPLY_S, Scene, SceneContext
 from receipt.send import edits, read_back
+from receipt.send.cold import Cold
 from receipt.send.factory import Kind
-from receipt.send.features import Cold
 from receipt.send.operations import Answer, Request
 from receipt.send.target import SendError
 
@@ -22,8 +22,7 @@ MOST_PROMPTS_BETWEEN = 5  # enough to take every slot of a small server
 
 
 def repeat(stage: SceneContext, scene: Scene, root: Request) -> None:
-    stage.planner.first(root)
-    answer = stage.planner.send(root)
+    answer = stage.planner.send_and_hit(root)
     stage.is_scattered |= scene.origin == "new" and scene.kind is Kind.PLAIN and not answer.hit
 
 
@@ -63,6 +62,20 @@ def early_branch(stage: SceneContext, scene: Scene, root: Request) -> None:
     stage.planner.first(root)
     stage.planner.send(edits.branched(root, stage.chance, at=stage.chance.uniform(0.1, 0.4)))
     stage.planner.send(root)
+
+
+def late_branch(stage: SceneContext, scene: Scene, root: Request) -> None:
+    """A user comes back with an edit after others have filled the other slots, and again after they took them all."""
+    stage.planner.first(root)
+    for between in (_slots(stage) - 1, _slots(stage)):
+        for _ in range(between):
+            other = stage.new(replace(scene, kind=Kind.PLAIN, tokens=scene.tokens // 3))
+            stage.planner.together([edits.with_reply_limit(other, 1)], compared=False)
+        stage.planner.send(edits.branched(root, stage.chance))
+
+
+def _slots(stage: SceneContext) -> int:
+    return min(stage.features.stated.slots or 1, MOST_PROMPTS_BETWEEN)
 
 
 def removed_middle(stage: SceneContext, scene: Scene, root: Request) -> None:
@@ -111,17 +124,13 @@ def own_reply(stage: SceneContext, scene: Scene, root: Request) -> None:
 
 def conversations(stage: SceneContext, scene: Scene, root: Request) -> None:
     """Conversations of different lengths go on at once, and a new one joins them at each turn."""
-
-    def another() -> Request:
-        return stage.new(replace(scene, tokens=round(scene.tokens * stage.chance.uniform(0.5, 1))))
-
-    turns = [root, *(another() for _ in range(scene.width - 2))]
+    turns = [root, *(stage.shorter(scene) for _ in range(scene.width - 2))]
     answers = [stage.planner.first(turn) for turn in turns]
     for _ in range(2):
         for number, (turn, answer) in enumerate(zip(turns, answers, strict=False)):
             spelling = _spellings(answer.text)[number % 2]
             turns[number] = edits.followed_up(turn, spelling, edits.next_question(turn, stage.chance))
-        answers = stage.planner.together([*turns, another()])
+        answers = stage.planner.together([*turns, stage.shorter(scene)])
 
 
 def latecomers(stage: SceneContext, scene: Scene, root: Request) -> None:
@@ -196,7 +205,7 @@ def twins(stage: SceneContext, scene: Scene, root: Request) -> None:
 
 def late_twins(stage: SceneContext, scene: Scene, root: Request) -> None:
     """The second twin comes after the first has left its slot, and may have moved to another tier of the cache."""
-    _twins(stage, scene, between=min(stage.features.stated.slots or 1, MOST_PROMPTS_BETWEEN))
+    _twins(stage, scene, between=_slots(stage))
 
 
 def left_out(stage: SceneContext, scene: Scene, root: Request) -> None:
@@ -221,8 +230,8 @@ def crowd(stage: SceneContext, scene: Scene, root: Request) -> None:
 
 
 def flood(stage: SceneContext, scene: Scene, root: Request) -> None:
-    """Many different prompts at once, and then again."""
-    requests = [root, *(stage.new(scene) for _ in range(scene.width - 1))]
+    """Many prompts at once, and then again. Their lengths differ, so that some begin while others are under way."""
+    requests = [root, *(stage.shorter(scene) for _ in range(scene.width - 1))]
     if stage.features.cold is Cold.FIRST_SIGHT:  # a reference must not have been sent beside others
         for request in requests:
             stage.planner.first(request)
@@ -287,6 +296,7 @@ class Pattern(NamedTuple):
     streams: bool = False
     drops: bool = False  # it hangs up on a request, which may run on beside the next; it needs no other stream
     flushes: bool = False
+    repeats: bool = False  # it takes a repeat that misses for a fault
     unreferenced: bool = False  # it sends hits that have no reference unless the server can be made cold
 
 
@@ -296,6 +306,7 @@ PATTERNS = {
     "dialog": Pattern(dialog, 5, grows=True, unreferenced=True),
     "branch": Pattern(branch, 3, 2, grows=True, unreferenced=True),
     "early-branch": Pattern(early_branch, 4, grows=True, unreferenced=True),
+    "late-branch": Pattern(late_branch, 6, grows=True, unreferenced=True),
     "removed-middle": Pattern(removed_middle, 4, grows=True, unreferenced=True),
     "regrow": Pattern(regrow, 3, plain=True, bare=True, unreferenced=True),
     "cut-back": Pattern(cut_back, 2, plain=True, bare=True, unreferenced=True),
@@ -310,10 +321,10 @@ PATTERNS = {
     "late-twins": Pattern(late_twins, 8, own_prompts=True, unreferenced=True),
     "left-out": Pattern(left_out, 5, own_prompts=True, unreferenced=True),
     "crowd": Pattern(crowd, 1, 2, grows=True, unreferenced=True),
-    "flood": Pattern(flood, 0, 3),
+    "flood": Pattern(flood, 0, 2),
     "cancel-decode": Pattern(cancel_decode, 1, 2, streams=True, drops=True),
     "cancel-extend": Pattern(cancel_extend, 3, plain=True, streams=True, drops=True, unreferenced=True),
     "cancel-prefill": Pattern(cancel_prefill, 1, 4, new_root=True, drops=True, unreferenced=True),
     "flush-while-busy": Pattern(flush_while_busy, 6, streams=True, flushes=True),
-    "churn": Pattern(churn, 20, plain=True, unreferenced=True),
+    "churn": Pattern(churn, 20, plain=True, repeats=True, unreferenced=True),
 }

@@ -1,7 +1,7 @@
 """A scene, and what every pattern of traffic works with while it plays one."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from receipt.send import edits
 from receipt.send.budget import TimeBudget
@@ -44,6 +44,11 @@ class SceneContext:
 
     def new(self, scene: Scene) -> Request:
         return self.factory.request(self.factory.story(scene.tokens), scene.kind, scene.stream)
+
+    def shorter(self, scene: Scene) -> Request:
+        """A new prompt, down to half of the scene's length but still long enough to be cached."""
+        tokens = round(scene.tokens * self.chance.uniform(0.5, 1))
+        return self.new(replace(scene, tokens=max(tokens, self.features.shortest)))
 
     def room_after(self, request: Request) -> int:
         return max(REPLY_TOKENS, int(0.9 * self.planner.context) - self.factory.tokens_in(request))

@@ -10,8 +10,9 @@ from contextlib import suppress
 from receipt.schemas import YARDSTICK
 from receipt.send import read_back
 from receipt.send.budget import TimeBudget
+from receipt.send.cold import Cold
 from receipt.send.factory import Kind, OpenedStory, PromptFactory
-from receipt.send.features import Cold, ServerFeatures
+from receipt.send.features import ServerFeatures
 from receipt.send.operations import Request
 from receipt.send.planner import OutOfTime, Planner
 

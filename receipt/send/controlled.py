@@ -6,9 +6,10 @@ from statistics import median_high
 from receipt.auditors.for_senders import OPEN_LOGPROB
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
+from receipt.send.cold import Cold
 from receipt.send.controls import Controls
 from receipt.send.factory import REPLY_TOKENS, PromptFactory
-from receipt.send.features import Cold, ServerFeatures
+from receipt.send.features import ServerFeatures
 from receipt.send.operations import CHAT, Answer, Request, request_key
 from receipt.send.planner import Planner
 from receipt.send.settings import Settings

@@ -112,6 +112,6 @@ def as_completion(request: Request) -> Request:
     body = dict(request.body)
     body["prompt"] = read_back.as_text(body.pop("messages"))
     body.pop("chat_template_kwargs", None)
-    if top := body.pop("top_logprobs", None):
-        body["logprobs"] = min(top, 5)
+    if top := body.pop("top_logprobs", None):  # A control or a canary serves only replies that list no more tokens.
+        body["logprobs"] = top
     return replace(request, body=body, path=COMPLETIONS)

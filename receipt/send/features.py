@@ -4,56 +4,37 @@ import glob
 import math
 import os
 import re
-import secrets
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import Enum
 from itertools import count
-from typing import Any
 
 import httpx
 
 from receipt.auditors.for_senders import ROUNDING_NATS, largest_move
-from receipt.schemas.engines import UNKNOWN, engines, recognise
+from receipt.schemas.engines import UNKNOWN, recognise
 from receipt.schemas.wording import counted
 from receipt.send import read_back
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
-from receipt.send.displacement import FILLERS, displace
-from receipt.send.edits import as_completion, with_reply_limit, with_stream
+from receipt.send.cold import Cold, WaysToBeCold
+from receipt.send.edits import QUESTIONS, as_completion, followed_up, with_reply_limit, with_stream
 from receipt.send.factory import MODE, Kind, OpenedStory, PromptFactory
 from receipt.send.operations import Answer, Label, Request
 from receipt.send.settings import Settings
 from receipt.send.stated import Stated, read_stated, read_weights
-from receipt.send.target import SendError
+from receipt.send.target import NoVerdict
 
 TRIED_LENGTHS = (112, 176, 320, 1152, 4608, 18432)  # Some engines cache nothing shorter than 4,096 tokens.
 ALWAYS_TRIED = 320  # however slow the server is, because a cache block may hold 256 tokens
 LONGEST_TRY_S = 45  # for one of those lengths
 LOOK_TOKENS = 3
-PROMPTS_FOR_ONE_CACHE, LONGER_BY = 6, 16
 MOST_REPLICAS = 8  # that are looked for, unless the server states more
 LOGGED_AFTER_S, LOG_TAIL_BYTES = 0.3, 1 << 20
 USUAL_CONTEXT = 4096
 BRANCH_SHARES = (0.8, 0.55)
 MOST_FOR_BLOCK_SIZE = 0.1  # of the run's time
-LARGEST_NOISE_NATS = 0.5
-
-
-class NoVerdict(SendError):
-    """Nothing that could be sent to this server would prove anything."""
-
-
-class Cold(Enum):
-    """How a reply is had without the cache."""
-
-    SWITCH = "a switch in the request"
-    SALT = "a fresh cache salt"
-    FLUSH = "a flush"
-    DISPLACEMENT = "short prompts that push the others out of the cache"
-    FIRST_SIGHT = "the first sending of each new prompt"
 
 
 @dataclass(frozen=True)
@@ -68,6 +49,7 @@ class ServerFeatures:
     noisy: bool  # a hit's logprobs differed from the cold ones
     bare_prompts: bool  # only without the chat template is a new prompt wholly cold
     sendings: int = 1  # before a prompt hits; behind a router that takes its replicas in turn, their number
+    only_extends: bool = False  # a hit must hold an earlier prompt and its whole reply, as with a recurrent state
 
 
 def lists_rivals(answer: Answer) -> bool:
@@ -107,14 +89,20 @@ class FeatureFinder:
         stated, engine = read_stated(self._target), self._target.engine
         if cold.cached_tokens is None and engine.cached_lines and self._log_has_counts():
             return self._trusting_the_log(stated, cold)
-        story, cold, warm = self._first_hit(story, cold, stated)
+        try:
+            story, cold, warm = self._first_hit(story, cold, stated)
+        except NoVerdict:
+            if not (features := self._by_a_follow_up(stated)):
+                raise
+            return features
         block = self._block_size(story, warm)
-        way, has_salts, can_flush = self._way_to_be_cold(warm.request)
+        ways = self._ways_to_be_cold()
+        way, has_salts, can_flush = ways.best(warm.request)
         shortest, noisy = warm.prompt_tokens or 0, lists_rivals(cold) and logprobs_differ(cold, warm)
         if way is Cold.FIRST_SIGHT and noisy:
-            self._require_exactness(cold, warm)
-        bare_prompts = way is Cold.FIRST_SIGHT and self._needs_bare_prompts(shortest)
-        if way is Cold.FIRST_SIGHT and self._can_displace(shortest, bare_prompts):
+            ways.require_exactness(cold, warm)
+        bare_prompts = way is Cold.FIRST_SIGHT and ways.needs_bare_prompts(shortest)
+        if way is Cold.FIRST_SIGHT and ways.can_displace(shortest, bare_prompts):
             way = Cold.DISPLACEMENT
         return ServerFeatures(
             stated, shortest, block, way, has_salts, can_flush, True, noisy, bare_prompts, self._sendings
@@ -155,6 +143,9 @@ class FeatureFinder:
         request = request.labelled(workload=workload)
         self._budget.learn(answer := self._client.send(request))
         return answer
+
+    def _ways_to_be_cold(self, parent: Request | None = None) -> WaysToBeCold:
+        return WaysToBeCold(self._client, self._factory, self._settings, self._try, self._sendings, parent)
 
     def _first_answer(self, story: OpenedStory) -> Answer:
         """Settle on the form of request that gives the most evidence: with logprobs or not, streamed or whole."""
@@ -200,6 +191,19 @@ class FeatureFinder:
             if not (cold := self._try(self._factory.request(story), "look")).complete:
                 raise self._no_hit(warm)
 
+    def _by_a_follow_up(self, stated: Stated) -> ServerFeatures | None:
+        """For a server on which no repeat hits. A state that can't be taken back can still be extended."""
+        parent, self._sendings = self._factory.request(self._factory.story(TRIED_LENGTHS[0])), 1
+        warm = self._try(followed_up(parent, self._try(parent).text, QUESTIONS[0]))
+        if not warm.hit:
+            return None
+        way, has_salts, _ = self._ways_to_be_cold(parent).best(warm.request)
+        if way is Cold.FIRST_SIGHT:
+            cause = "This server's cache serves only follow-ups, and it has no switch or salt to answer one cold."
+            raise NoVerdict(cause, "Use `receipt record` with a second start of the server that has its cache off.")
+        shortest = warm.cached_tokens or TRIED_LENGTHS[0]
+        return ServerFeatures(stated, shortest, None, way, has_salts, False, True, False, False, only_extends=True)
+
     def _repeat_until_hit(self, request: Request, most: int) -> Answer:
         """Also notes how many sendings came before the hit."""
         for sendings in range(1, most + 1):
@@ -236,109 +240,6 @@ class FeatureFinder:
         counts = [self._try(self._factory.request(other)).cached_tokens or 0 for other in stories]
         return math.gcd(*counts, warm.cached_tokens or 0) if any(counts) else None
 
-    def _way_to_be_cold(self, cached: Request) -> tuple[Cold, bool, bool]:
-        """Also whether there are salts, and a flush that may be used. The target is left with only what works."""
-        engine = self._target.engine
-        switch, salt = engine.cold_request or {"cache_prompt": False}, self._factory.salt_field
-        may_guess = not (engine.cold_request or engine.salt_field)
-        switch_works = salts_work = False
-        if may_guess or engine.cold_request:
-            switch_works = self._makes_cold(cached, switch)
-        if may_guess or engine.salt_field:
-            salts_work = self._makes_cold(cached, {salt: secrets.token_hex(8)})
-        # Behind a router a flush reaches one replica, and the next request would make it look as if it had failed.
-        has_route = engine is UNKNOWN or (engine.flush and engine.flush.whole)
-        may_flush = bool(self._settings.may_flush and has_route) and self._is_one_cache(self._factory.tokens_in(cached))
-        if may_flush:
-            self._try(cached)  # the requests since may have displaced it
-        can_flush = may_flush and self._find_flush(guess=not (switch_works or salts_work))
-        flush_works = can_flush and self._is_cold(cached)
-        self._target.engine = replace(
-            self._target.engine,
-            cold_request=switch if switch_works else {},
-            salt_field=salt if salts_work else None,
-            flush=self._target.engine.flush if can_flush else None,
-        )
-        ways = {Cold.SWITCH: switch_works, Cold.SALT: salts_work, Cold.FLUSH: flush_works, Cold.FIRST_SIGHT: True}
-        return next(way for way in ways if ways[way]), salts_work or bool(engine.salt_field), can_flush
-
-    def _is_cold(self, request: Request) -> bool:
-        answer = self._try(request)
-        known_zero = answer.cached_tokens is None and self._target.engine.omits_zero
-        return answer.complete and (answer.cached_tokens == 0 or known_zero)
-
-    def _is_one_cache(self, tokens: int) -> bool:
-        """Whether new prompts hit at their first repeat. Behind a router they may not, even if one did by luck."""
-        for _ in range(PROMPTS_FOR_ONE_CACHE if self._sendings == 1 else 0):
-            self._try(request := self._factory.request(self._factory.story(tokens + LONGER_BY)))
-            if not self._try(request).hit:
-                return False
-        return self._sendings == 1
-
-    def _makes_cold(self, cached: Request, fields: dict[str, Any]) -> bool:
-        """Whether these fields turn a hit into a miss."""
-        last = self._client.answers[-1]
-        if not (last.hit and last.request.body.get("messages") == cached.body["messages"]):
-            for _ in range(self._sendings):
-                self._try(cached)  # the requests since may have displaced it
-        return all(self._is_cold(cached.changed(**fields)) for _ in range(self._sendings))
-
-    def _can_displace(self, tokens: int, bare: bool) -> bool:
-        """Whether a few short prompts push a cached one out. The target keeps that way only if they do."""
-        request = self._factory.request(self._factory.story(tokens))
-        request = as_completion(request) if bare else request
-        self._try(request)
-        if self._sendings > 1 or not self._try(request).hit:
-            return False
-        engine = self._target.engine
-        for fillers in FILLERS:
-            self._target.engine = replace(engine, displaced_by=fillers, cold_only_bare=bare)
-            if displace(self._client) and self._is_cold(request):
-                return True
-        self._target.engine = engine
-        return False
-
-    def _find_flush(self, guess: bool) -> bool:
-        """Flush once, if that is allowed and there is a way. With `guess`, also try the routes of other engines."""
-        if not self._settings.may_flush:
-            return False
-        engine = self._target.engine
-        others = [other.flush for other in engines().values() if other.flush and not other.flush.body]
-        routes = {flush.path: flush for flush in others} if guess and engine is UNKNOWN else {}
-        for flush in [engine.flush] if engine.flush else routes.values():
-            self._target.engine = replace(engine, flush=flush)
-            with suppress(SendError):
-                if flush.whole and self._target.flush():
-                    return True
-        return False
-
-    def _needs_bare_prompts(self, tokens: int) -> bool:
-        """With no other way to be cold, a new prompt must be cold from its very first token."""
-        new = self._factory.request(self._factory.story(tokens))
-        if self._client.has_exact_counts and self._is_cold(new):
-            return False
-        if self._is_cold(as_completion(self._factory.request(self._factory.story(tokens)))):
-            return True
-        raise NoVerdict("No request to this server, not even a new prompt, reports 0 cached tokens.", self._advice())
-
-    def _require_exactness(self, cold: Answer, warm: Answer) -> None:
-        """For a noisy server that has no switch, salt or flush, and so takes no controls."""
-        if warm.tokens and cold.tokens[0].text == warm.tokens[0].text:
-            moved = abs(cold.tokens[0].logprob - warm.tokens[0].logprob)
-            if moved < LARGEST_NOISE_NATS and (largest_move(cold.reply, warm.reply) or moved) > ROUNDING_NATS:
-                raise NoVerdict(
-                    "A cache hit moved the logprobs a little. Telling noise from a fault takes cold requests, and this"
-                    " server has no switch or salt for them.",
-                    self._advice(),
-                )
-
-    def _advice(self) -> str:
-        """How to give the server a way to be cold."""
-        advice = "If the server has a route that empties its cache, add --allow-flush."
-        if self._settings.may_flush:
-            advice = "Start the server with a route that empties its cache, or have it honour cache_salt."
-        return f"{advice} {self._target.engine.flush_advice}".strip()
-
     def _log_has_counts(self) -> bool:
         """Whether the request that was just answered left a line with its cached count."""
         if not self._settings.needs_counts:
@@ -355,7 +256,7 @@ class FeatureFinder:
     def _trusting_the_log(self, stated: Stated, cold: Answer) -> ServerFeatures:
         """The replies have no cached counts, so nothing can be measured here. The auditor will read the log."""
         warm = self._try(cold.request)
-        if not self._find_flush(guess=False):
+        if not self._ways_to_be_cold().find_flush(guess=False):
             raise NoVerdict(
                 f"Only a flush makes this server ({self._target.engine.name}) answer cold.",
                 "Add --allow-flush, or let receipt start the server with --server.",
@@ -382,4 +283,6 @@ def describe(features: ServerFeatures, client: Client) -> str:
         found += (
             f" A prompt hit after {features.sendings} sendings, as with that many replicas, so each gets every prompt."
         )
+    if features.only_extends:
+        found += " Its cache serves follow-ups, but not repeats."
     return found

@@ -12,11 +12,12 @@ from receipt.schemas import BUSY
 from receipt.send.budget import MOST_KEPT_S, TimeBudget
 from receipt.send.calibration import Calibration
 from receipt.send.client import Client
+from receipt.send.cold import Cold
 from receipt.send.confirmation import ask_references_again
 from receipt.send.controls import Controls
-from receipt.send.edits import as_completion
+from receipt.send.edits import QUESTIONS, as_completion, can_grow, followed_up
 from receipt.send.factory import REPLY_TOKENS, PromptFactory
-from receipt.send.features import USUAL_CONTEXT, Cold, ServerFeatures
+from receipt.send.features import USUAL_CONTEXT, ServerFeatures
 from receipt.send.in_memory import InMemoryRun
 from receipt.send.operations import Answer, Request, reply_limit, request_key
 from receipt.send.remedies import REMEDIES
@@ -84,6 +85,13 @@ class Planner:
         self._note(Candidate(request, answer, 1), compared=True)
         return answer
 
+    def send_and_hit(self, request: Request) -> Answer:
+        """Send a request, and then the plainest one that this cache should serve from it. Returns the second answer."""
+        answer = self.first(request)
+        if self._features.only_extends and can_grow(request):
+            request = followed_up(request, answer.text, QUESTIONS[0])
+        return self.send(request)
+
     def together(self, requests: Sequence[Request], compared: bool = True) -> list[Answer]:
         """As many at once as are allowed. Requests that aren't `compared` only fill the cache, and get no reference."""
         answers: list[Answer] = []
@@ -127,9 +135,7 @@ class Planner:
     def send_new_prompts(self, number: int, tokens: int) -> None:
         """That many prompts of about this length, each sent so that it hits."""
         for _ in range(number):
-            request = self._factory.request(self._factory.story(max(tokens, self._features.shortest)))
-            self.first(request)
-            self.send(request)
+            self.send_and_hit(self._factory.request(self._factory.story(max(tokens, self._features.shortest))))
         self.settle()
 
     def finish(self) -> None:

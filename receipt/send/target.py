@@ -27,6 +27,10 @@ class SendError(ReceiptError):
     exit_code = 1
 
 
+class NoVerdict(SendError):
+    """Nothing that could be sent to this server would prove anything."""
+
+
 class ServerLost(SendError):
     """The server has died, is stuck, or turns every request away."""
 

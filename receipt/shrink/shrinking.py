@@ -14,13 +14,14 @@ from receipt.schemas.errors import ReceiptError
 from receipt.schemas.wording import counted
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client, Stopped
+from receipt.send.cold import Cold
 from receipt.send.controls import Controls
 from receipt.send.factory import PromptFactory
-from receipt.send.features import Cold, FeatureFinder, NoVerdict
+from receipt.send.features import FeatureFinder
 from receipt.send.operations import CHAT
 from receipt.send.settings import Settings
 from receipt.send.steps import Step, StepReader
-from receipt.send.target import NO_TIMEOUT_S, ServerLost, Target
+from receipt.send.target import NO_TIMEOUT_S, NoVerdict, ServerLost, Target
 from receipt.send.variants import TOP_LOGPROBS
 from receipt.share.gate import Gate
 from receipt.shrink.guesses import first_guesses, for_trials, overlap, without_give_ups

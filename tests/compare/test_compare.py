@@ -15,7 +15,7 @@ from receipt.auditors.judge.resends import only_timed
 from receipt.cli import main
 from receipt.compare.comparing import _is_tight
 from receipt.compare.looking import remarks
-from receipt.send.features import NoVerdict
+from receipt.send.target import NoVerdict
 from tests import support
 from tests.drafts import Draft, whole
 from tests.servers import SIMULATOR, Scripted, listens, wait_until

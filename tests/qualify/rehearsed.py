@@ -6,15 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import receipt
+from receipt.qualify import explore
 from receipt.qualify.claims import policy_with_claims
 from receipt.qualify.explore import Explorer
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
-from receipt.send.features import NoVerdict
 from receipt.send.in_memory import InMemoryRun
 from receipt.send.operations import request_key
 from receipt.send.settings import Settings
-from receipt.send.target import Target
+from receipt.send.target import NoVerdict, Target
 from receipt.send.variants import TOP_LOGPROBS
 from receipt.shrink.shrinking import Shrinker
 from tests.drafts import claim
@@ -41,6 +41,14 @@ def target_of(options, server=None):
 
 def faulty(fault):
     return ("--fault", fault, *DESIGNS.get(fault, ()))
+
+
+def core_of(monkeypatch, *scenes, opening=()):
+    """Leaves out the other scenes, the long known answers and the yardstick."""
+    monkeypatch.setattr(explore, "OPENING", opening)
+    monkeypatch.setattr(explore, "CORE", scenes)
+    monkeypatch.setattr(explore.KnownAnswers, "_long_cases", lambda *_: None)
+    monkeypatch.setattr(explore.Yardstick, "send_if_due", lambda _: None)
 
 
 class Caught(Exception):

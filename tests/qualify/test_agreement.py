@@ -11,8 +11,8 @@ import pytest
 
 from receipt.qualify import early_stop, explore
 from receipt.qualify.stage import Scene
+from receipt.send.cold import Cold
 from receipt.send.factory import Kind
-from receipt.send.features import Cold
 from tests.qualify.rehearsed import Qualified
 from tests.simulated import Simulator
 

@@ -13,13 +13,15 @@ from receipt.schemas.engines import engines
 from receipt.send import calibration
 from receipt.send.budget import TimeBudget
 from receipt.send.client import Client
+from receipt.send.cold import Cold
 from receipt.send.factory import Kind, PromptFactory
-from receipt.send.features import Cold, FeatureFinder, NoVerdict
+from receipt.send.features import FeatureFinder
 from receipt.send.own_traffic import answered_requests, greedy_requests
 from receipt.send.settings import Settings
 from receipt.send.steps import StepReader
+from receipt.send.target import NoVerdict
 from tests.drafts import Draft, found
-from tests.qualify.rehearsed import PROMISES, Qualified, faulty
+from tests.qualify.rehearsed import PROMISES, Qualified, core_of, faulty
 from tests.simulated import FAULTS, Simulator
 
 SMALL = ("--context", 400)  # which keeps every prompt short, and the run quick
@@ -110,15 +112,37 @@ def test_a_noisy_server_gets_controls_and_passes_while_a_stale_block_fails():
 
 
 def test_latecomers_arrive_during_a_long_prefill(monkeypatch):
-    monkeypatch.setattr(explore, "OPENING", [])
-    monkeypatch.setattr(explore, "CORE", [Scene("latecomers", tokens=3072)])
-    monkeypatch.setattr(explore.KnownAnswers, "_long_cases", lambda *_: None)
-    monkeypatch.setattr(explore.Yardstick, "send_if_due", lambda _: None)
-    answers = Qualified("--prefill-us", 300).client.answers
-    sent = sorted((a for a in answers if a.request.label.workload == "latecomers"), key=lambda a: a.start_s)
+    core_of(monkeypatch, Scene("latecomers", tokens=3072))
+    sent = sent_in("latecomers", Qualified("--prefill-us", 300))
     assert [answer.hit for answer in sent] == [False, False, False, False, True, True]
     for load, *late in (sent[:3], sent[3:]):
         assert all(load.prompt_tokens > 4 * a.prompt_tokens and a.start_s < load.start_s + load.wall_s for a in late)
+
+
+def sent_in(workload, run):
+    answers = [answer for answer in run.client.answers if answer.request.label.workload == workload]
+    return sorted(answers, key=lambda answer: answer.start_s)
+
+
+def test_a_flood_has_mixed_lengths_up_to_what_the_context_holds(monkeypatch):
+    core_of(monkeypatch, Scene("flood", tokens=1 << 20, width=8))
+    run = Qualified()
+    lengths = [answer.prompt_tokens for answer in sent_in("flood", run)]
+    room = run.explorer.planner.context / run.explorer.stage.features.stated.slots
+    assert (len(lengths), 0.7 * room < max(lengths) < room, max(lengths) > 1.3 * min(lengths)) == (16, True, True)
+
+
+def test_a_late_branch_comes_after_other_prompts(monkeypatch):
+    core_of(monkeypatch, Scene("late-branch", tokens=512))
+    hits = [answer.hit for answer in sent_in("late-branch", Qualified())]
+    assert (hits.count(True), hits[-2:]) == (2, [False, True])
+
+
+def test_bare_prompts_list_as_many_tokens_as_chats_so_that_one_canary_serves_both(monkeypatch):
+    core_of(monkeypatch, Scene("repeat"), Scene("cut-back"))
+    run = Qualified(*SMALL)
+    asked = {a.request.path: a.request.body for a in sent_in("repeat", run) + sent_in("cut-back", run)}
+    assert asked["/v1/completions"]["logprobs"] == asked["/v1/chat/completions"]["top_logprobs"]
 
 
 def measured(run, kind):

@@ -10,7 +10,8 @@ from receipt.qualify import explore
 from receipt.qualify.stage import Scene
 from receipt.send.factory import Kind
 from tests import support
-from tests.qualify.rehearsed import Qualified
+from tests.qualify.rehearsed import Qualified, core_of
+from tests.real_bugs.builds import llama
 from tests.real_bugs.corpus import BUGS
 from tests.real_bugs.triggers import symptom
 
@@ -45,9 +46,7 @@ def test_the_bug_is_there_without_us(name):
 def test_a_scene_of_the_core_fails_the_broken_server_and_not_the_sound_one(monkeypatch, name, scene):
     """The rest of the core is left out and time is no limit, so that a busy machine changes nothing."""
     assert scene in explore.CORE
-    monkeypatch.setattr(explore, "CORE", [scene])
-    monkeypatch.setattr(explore.KnownAnswers, "_long_cases", lambda *_: None)
-    monkeypatch.setattr(explore.Yardstick, "send_if_due", lambda _: None)
+    core_of(monkeypatch, scene, opening=explore.OPENING)
     verdicts = []
     for server in (BUGS[name].broken, BUGS[name].sound):
         with running(server) as url:
@@ -76,6 +75,13 @@ def test_an_example_does_not_take_a_missing_server_for_its_bug(name):
     command = [sys.executable, support.ROOT / "examples" / name / "reproduce.py"]
     done = subprocess.run([*command, f"http://127.0.0.1:{support.free_port()}"], capture_output=True, text=True)
     assert (done.returncode, "gave no reply" in done.stderr) == (2, True)
+
+
+def test_a_cache_that_serves_only_follow_ups_is_tested_by_them(monkeypatch):
+    core_of(monkeypatch, Scene("churn"), opening=explore.OPENING)
+    with running(llama(8606, "hybrid", "-np 1 --ctx-checkpoints 0")) as url:
+        run = Qualified(server=url, may_flush=False, finishes=True)
+    assert (run.audit.verdict, "serves follow-ups, but not repeats" in run.said[0]) == ("pass", True)
 
 
 def test_qualify_names_a_crash(tmp_path):

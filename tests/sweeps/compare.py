@@ -1,6 +1,6 @@
 """Runs `receipt compare` on real llama-server with tiny models, and checks each verdict.
 
-Usage: python -m tests.sweeps.compare [--minutes N] [--same N] [--guidellm PATH] [CASE]...
+Usage: python -m tests.sweeps.compare [--minutes N] [--model PATH] [--threads N] [--same N] [--guidellm PATH] [CASE]...
 
 It also prints compare's own share of the time: whatever was spent while no server was starting, running or stopping.
 """
@@ -15,18 +15,19 @@ import receipt
 from tests import support
 
 
-def cases(port, guidellm):
+def cases(port, given):
     """Each has its two servers, its suite, and the check that must fail it, or None for a pass."""
 
-    def server(model="plain.gguf", build=None, flags=""):
+    def server(model=None, build=None, flags=""):
         program = (
             support.ENGINES / f"builds/llama.cpp-{build}/bin/llama-server" if build else support.program("llama-server")
         )
-        return f"{program} -m {support.tiny_model(model)} -t 1 --offline --port {port} {flags}"
+        path = support.tiny_model(model) if model else given.model or support.tiny_model("plain.gguf")
+        return f"{program} -m {path} -t {given.threads} --offline --port {port} {flags}"
 
     plain = server()
     benchmark = [
-        *(guidellm, "run", "--backend", f"kind=openai_http,target=http://127.0.0.1:{port}"),
+        *(given.guidellm, "run", "--backend", f"kind=openai_http,target=http://127.0.0.1:{port}"),
         *("--profile", "kind=concurrent,streams=2", "--constraint", "kind=max_requests,count=16"),
         *("--tokenizer", f"kind=huggingface_auto,model={support.ENGINES / 'tiny/plain'}"),
         *("--data", "kind=synthetic_text,prompt_tokens=200,output_tokens=32", "--disable-console"),
@@ -44,7 +45,7 @@ def cases(port, guidellm):
 def run(name, seed, given):
     """Returns whether the verdict was right."""
     port = support.free_port()
-    before, after, suite, check = cases(port, given.guidellm)[name]
+    before, after, suite, check = cases(port, given)[name]
     options = ["--url", f"http://127.0.0.1:{port}", "--before", before, "--after", after, "--seed", seed]
     with tempfile.TemporaryDirectory() as folder:
         began_s = time.monotonic()
@@ -75,6 +76,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["cache", "rope", "batch", "release", "guidellm", "same"])
     parser.add_argument("--minutes", type=float, default=3)
+    parser.add_argument("--model", type=lambda path: Path(path).resolve(), help="in place of the plain tiny model")
+    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--same", type=int, default=50, help="how often to run the same build on both sides")
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--guidellm", default="guidellm")
