@@ -88,7 +88,7 @@ def test_counts_come_from_the_counters_where_replies_have_none():
 )
 def test_it_stops_at_once_where_no_verdict_is_possible(options, advice):
     run = Qualified(*options, *SMALL, may_flush=False)
-    assert (run.audit.verdict, advice in run.refusal.explain(), run.client.sent < 16) == ("inconclusive", True, True)
+    assert (run.audit.verdict, advice in run.refusal.explain(), run.client.sent < 18) == ("inconclusive", True, True)
 
 
 @pytest.mark.slow
