@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import Any, AnyStr
 
 import msgspec
-import real
 import webencodings
 
 from receipt.auditors.findings import Rejected, past_limit
@@ -73,17 +72,17 @@ def _machine_number(digits: str) -> int | float:
 
 
 _STRICT = json.JSONDecoder(object_pairs_hook=_no_duplicates, parse_constant=_no_constant, parse_int=_machine_number)
-_LONG_INTEGER = real.compile(rb"[:,\[]-?[0-9]{19}")
 
 
 def strict_json(data: bytes) -> Any:
     """Parse one of the bundle's own records, which must mean the same to every reader. Raises ValueError."""
     check_size(data)
     try:
-        with suppress(ValueError):
+        with suppress(ValueError, OverflowError):
             value = msgspec.json.decode(data)
+            msgspec.msgpack.encode(value)  # which refuses an integer beyond 64 bits, far sooner than a search finds it
             # Spelled as we write it, so no key is repeated.
-            if msgspec.json.encode(value) == data and not _LONG_INTEGER.search(data):
+            if msgspec.json.encode(value) == data:
                 return value
         value = _STRICT.decode(data.decode())
         msgspec.json.decode(data)  # which refuses half a character, and a number too large for a float

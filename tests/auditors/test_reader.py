@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import receipt
 from receipt.auditors.bundle.reader import open_bundle
+from receipt.auditors.bundle.text import strict_json
 from receipt.auditors.findings import Rejected
 from receipt.schemas import limits
 from receipt.schemas.compression import zstd
@@ -199,6 +200,11 @@ def test_a_signed_bundle_that_contradicts_itself(contradiction):
 def test_a_malformed_record(bundle, change, said):
     text = change(zstd.decompress((bundle / "exchanges.jsonl.zst").read_bytes()))
     assert said in refusal(reseal(bundle, "exchanges.jsonl.zst", zstd.compress(text)))
+
+
+@pytest.mark.parametrize(("number", "kind"), [(2**64 - 1, int), (2**64, float), (-(2**63), int), (-(2**63) - 1, float)])
+def test_an_integer_beyond_64_bits_is_read_as_other_readers_read_it(number, kind):
+    assert type(strict_json(b'{"a":[%d]}' % number)["a"][0]) is kind
 
 
 def test_damaged_or_greedy_compression(bundle):
