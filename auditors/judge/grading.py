@@ -8,6 +8,7 @@ from receipt.auditors.judge.comparison import Comparison, Comparisons
 from receipt.auditors.judge.divergence import Divergence, locate
 from receipt.auditors.judge.gaps import FLOAT_SLACK, Measure, alternatives_gaps, may_hide_a_gap
 from receipt.auditors.judge.judgement import Judgement
+from receipt.auditors.judge.noise import Noise
 from receipt.auditors.judge.noise_test import judge_noise
 from receipt.auditors.judge.question import Grade, Question
 from receipt.auditors.run.generation import Generation
@@ -20,12 +21,14 @@ def grade(
     runs: Sequence[Run],
     policy: Policy,
     set_aside: Container[Generation] = (),
+    baseline: Noise | None = None,
 ) -> Comparisons:
     """Grade the comparisons for one question. Candidates that are `set_aside` don't weigh in the noise test."""
     if not comparisons and question is not Question.REFERENCE:
         return Comparisons(question, runs=runs)
     # 1. Test whether the replies moved further than the engine's own arithmetic moves them.
-    noise = judge_noise(question, [comparison.sides for comparison in comparisons], runs, policy.hit_share, set_aside)
+    sides = [comparison.sides for comparison in comparisons]
+    noise = judge_noise(question, sides, runs, policy.hit_share, set_aside, baseline)
     # 2. If the policy has a tolerance, find the replies that parted at a tie within it.
     near_ties = _near_ties(comparisons, runs, policy)
     # 3. Grade each reply.

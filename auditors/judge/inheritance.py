@@ -73,8 +73,9 @@ def inherit(matches: Matches, shared: Sequence[Comparison], policy: Policy) -> C
     own, inheriting = matches.ours.compared, _inheriting(matches, shared)
     graded = dict(own.by_candidate)
     # A group of replies may have failed the noise test only because of those, so the others are tested without them.
-    if not inheriting.isdisjoint(own.noise.beyond | own.noise.undecided):
-        own = grade(own.question, list(own), own.runs, policy, set_aside=inheriting)
+    # A failure is also tested again beside the baseline's noise.
+    if own.noise.beyond or not inheriting.isdisjoint(own.noise.undecided):
+        own = grade(own.question, list(own), own.runs, policy, inheriting, matches.theirs.compared.noise.noise)
         graded |= {comparison.candidate: comparison for comparison in own if comparison.candidate not in inheriting}
     for reply in inheriting:
         if graded[reply].grade in UNEXCUSED:

@@ -85,8 +85,8 @@ def _noisiest_kinds(controls: list[Distance]) -> list[Distance]:
 class Scale:
     """The noise of one build, for replies that ran alone or for those that ran beside others."""
 
-    def __init__(self, alone: list[Distance], batched: list[Distance]) -> None:
-        self.controls = alone + batched
+    def __init__(self, alone: list[Distance], batched: list[Distance], of_baseline: Sequence["Scale"]) -> None:
+        self.controls, self._of_baseline = alone + batched, of_baseline
         self.reach = min(max(control.largest for control in self.controls), limits.MOST_REACH_NATS)
         self.has_batches = bool(batched)
         # On a noisy engine, a control that stood still merely took the same kernels as its reference.
@@ -117,7 +117,17 @@ class Scale:
             return False
         if self.reach > FLOOR_NATS:
             return self.prompts >= limits.LEAST_FOR_A_SCALE
+        if self.is_noise_of_baseline(reply):
+            return False
         return self.prompts >= limits.LEAST_PROMPTS and (reply.generation.asked.model, reply.length) in self._shapes
+
+    def is_noise_of_baseline(self, reply: Distance) -> bool:
+        """Whether these controls stood still, but the baseline's show that rounding alone moves this model as far.
+
+        A restored cache may be summed in another order, which no cold request can bring about.
+        """
+        noisy = [other for other in self._of_baseline if other.reach > FLOOR_NATS and other.stands_for(reply)]
+        return self.reach <= FLOOR_NATS and any(not other.stands_out(reply) for other in noisy)
 
     def stands_out(self, reply: Distance) -> bool:
         """Whether this one reply is too far outside all that the controls reached to be cleared."""
@@ -177,14 +187,15 @@ class Scale:
 class Noise:
     """What all of a run's controls show."""
 
-    def __init__(self, controls: Iterable[Distance] = ()) -> None:
+    def __init__(self, controls: Iterable[Distance] = (), baseline: "Noise | None" = None) -> None:
+        theirs = [scale for (_, concurrent), scale in baseline._scales.items() if not concurrent] if baseline else []
         tame = [control for control in controls if control.nats <= limits.WILD_NATS]
         self._scales: dict[tuple[Hashable, bool], Scale] = {}
         for setup, alike in grouped(tame, lambda control: control.setup).items():
             kinds = grouped(alike, lambda control: control.concurrent)
             if kinds[False]:  # A reply that ran alone is never excused by the noise of batching.
-                self._scales[setup, False] = Scale(kinds[False], [])
-            self._scales[setup, True] = Scale(kinds[False], kinds[True])
+                self._scales[setup, False] = Scale(kinds[False], [], theirs)
+            self._scales[setup, True] = Scale(kinds[False], kinds[True], theirs)
 
     def scale(self, distance: Distance) -> Scale | None:
         """The noise to be expected in this reply. None if its build sent no controls."""

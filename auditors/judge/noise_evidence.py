@@ -16,6 +16,7 @@ from receipt.schemas.wording import counted, listed
 
 WILD_CONTROLS = Rule("controls-wild", "inconclusive", "The controls moved too far to be arithmetic.")
 FEW_CONTROLS = Rule("controls-lacking", "inconclusive", "Logprobs moved, and too few controls are like those replies.")
+STILL_CONTROLS = Rule("controls-still", "inconclusive", "Hits moved, but only as far as the baseline's controls did.")
 FEW_HITS = Rule("too-few-hits", "inconclusive", "Logprobs moved, and the hits are too few or too short to judge.")
 FEW_CANARIES = Rule("canaries-lacking", "inconclusive", "No canaries show that this run would have caught a fault.")
 
@@ -37,11 +38,23 @@ class Evidence:
             cause = f"The controls are too wild to be noise: {wild}."
             return WILD_CONTROLS.found(cause, advice, replies_of(in_question))
         return (
-            self._no_like_control(in_question, unreached)
+            self._noise_of_baseline(unreached)
+            or self._no_like_control(in_question, unreached)
             or self._few_hits(in_question)
             or self._few_controls(in_question)
             or self._few_canaries(in_question)
         )
+
+    def _noise_of_baseline(self, unreached: list[Distance]) -> Reason | None:
+        alike = [pair for pair in unreached if (scale := self._noise.scale(pair)) and scale.is_noise_of_baseline(pair)]
+        if not alike:
+            return None
+        cause = (
+            f"The logprobs of {named(replies_of(alike))} moved while the candidate's controls stood still, but no"
+            " further than the baseline's controls did. So it may be a fault, or only another order of summing."
+        )
+        advice = "Give each request a cache of its own, as llama.cpp does with -np N, and run it again."
+        return STILL_CONTROLS.found(cause, advice, replies_of(alike))
 
     def _no_like_control(self, in_question: list[Distance], unreached: list[Distance]) -> Reason | None:
         lacking = list(unreached)

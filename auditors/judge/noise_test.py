@@ -38,16 +38,18 @@ def judge_noise(
     runs: Sequence[Run],
     hit_share: float,
     set_aside: Container[Generation] = (),
+    baseline: Noise | None = None,
 ) -> Judgement:
     """The noise test of each (reference, candidate) pair. The first of `runs` holds the candidates.
 
-    The candidates that are `set_aside` are measured, but are not held against the run.
+    The candidates that are `set_aside` are measured, but are not held against the run. The `baseline`'s noise can
+    turn a failure into a doubt, but excuses nothing.
     """
     measured = measure(sides, runs)
     if question is Question.BASELINE:
         return _judge_beside_baseline(measured, runs[0])
     judged = measured._replace(pairs=[pair for pair in measured.pairs if pair.generation not in set_aside])
-    found = _Test(question, judged, runs[0], hit_share if question is Question.REFERENCE else 0).run()
+    found = _Test(question, judged, runs[0], hit_share if question is Question.REFERENCE else 0, baseline).run()
     return replace(found, distances=measured)
 
 
@@ -81,9 +83,11 @@ def _judge_beside_baseline(measured: Distances, ours: Run) -> Judgement:
 
 
 class _Test:
-    def __init__(self, question: Question, distances: Distances, run: Run, hit_share: float) -> None:
+    def __init__(
+        self, question: Question, distances: Distances, run: Run, hit_share: float, baseline: Noise | None = None
+    ) -> None:
         self._question, self._distances, self._run, self._hit_share = question, distances, run, hit_share
-        self._noise = Noise(distances.controls)
+        self._noise = Noise(distances.controls, baseline)
         self._modes = grouped(distances.pairs, lambda pair: pair.generation.labels.mode)
         self._tail = TAIL / max(1, len(self._modes))
         self._found = Judgement(distances, self._noise)

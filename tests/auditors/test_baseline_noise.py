@@ -71,6 +71,31 @@ def test_missing_wild_or_padded_controls_excuse_nothing(sides, base, new, rule):
     assert rule in rules(audit)
 
 
+def still_box(hit):
+    """Its cold arithmetic never varies, so only its hits move."""
+
+    def suite(draft):
+        engine = Experiment()
+        engine.draft = draft
+        for topic in range(16):
+            engine.reference(topic, **COLD)
+            engine.hit(topic, hit)
+            engine.reference(shorter := f"shorter {topic}", 118, **COLD)
+            engine.control(shorter, 0, 118, moved=2, **COLD)
+            engine.canary(topic, **COLD)
+
+    return suite
+
+
+@pytest.mark.parametrize(
+    ("base", "hit", "rule"), [(1, 0.7, "controls-still"), (1, 8, "beyond-noise"), (0.05, 0.7, "beyond-noise")]
+)
+def test_still_controls_fail_a_hit_unless_the_baselines_moved_as_far(sides, base, hit, rule):
+    audit = sides.run(box("a", 0.7 * base, 0.7 * base, base), still_box(hit)).audit()
+    assert {finding.rule for finding in audit.findings if finding.check == "exactness"} == {rule}
+    assert audit.verdict == ("fail" if rule == "beyond-noise" else "inconclusive")
+
+
 def test_wild_controls_do_not_keep_a_damaged_candidate_from_failing(sides):
     assert "fail:baseline" in faults(sides.run(box("a"), box("b", hit=5, control=20)).audit())
 
