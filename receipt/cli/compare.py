@@ -21,7 +21,13 @@ def _ratio(_context: click.Context, _option: click.Parameter, ratio: float | Non
 @click.option("--url", required=True, metavar="URL", help="Where each server will listen in its turn.")
 @click.option("--before", required=True, metavar="'CMD'", help="Starts the server without your change.")
 @click.option("--after", required=True, metavar="'CMD'", help="Starts the server with it.")
-@click.option("--minutes", type=MINUTES, default=10.0, metavar="N", help="The longest run.  [default: 10]")
+@click.option(
+    "--minutes",
+    type=MINUTES,
+    default=10.0,
+    metavar="N",
+    help="The longest run, unless the least that a verdict needs takes longer.  [default: 10]",
+)
 @click.option(
     "--max-slowdown",
     type=float,

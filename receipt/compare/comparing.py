@@ -83,12 +83,13 @@ class Comparer:
         self._asking_s = self._last_ask_s = 0.0
         self._token_s = 1e-9  # the slower side's time for a token of a cold prompt
         self._reply_s = 0.0  # and for a reply
-        self._evidence_s = 0.0  # what both sides' evidence is expected to take
 
     def run(self) -> None:
         self._look()
         self._time_a_pair()
-        while self._pairs < PAIRS_BEFORE_ASKING and self._has_time_for_a_pair(kept_s=self._evidence_s):
+        # Timing keeps its share even where the evidence will overrun, because one start of each side shows little.
+        kept_s = 2 * EVIDENCE_SHARE * self._budget.seconds
+        while self._pairs < PAIRS_BEFORE_ASKING and self._has_time_for_a_pair(kept_s):
             self._time_a_pair()
         self._gather_evidence()
         ask_at = PAIRS_BEFORE_ASKING
@@ -124,18 +125,20 @@ class Comparer:
         share_s, room = EVIDENCE_SHARE * self._budget.seconds, 0.7 * context
         fitting = [n for n in PROMPT_LENGTHS if n <= room and self._one_sides_evidence_s(n) <= share_s]
         tokens = max(fitting, default=PROMPT_LENGTHS[-1])
-        self._evidence_s = 2 * max(share_s, self._one_sides_evidence_s(tokens))
         self._awkward = awkward_requests(factory, tokens, self._settings.seed)
         if not self._suite:
             # Where a start takes longer than a round, a longer round costs little more and tells much more.
             prompts = 4 if self._after.start_s > 8 * tokens * self._token_s else 2
             self._timed = dialogs(factory, prompts, tokens)
-            if tokens == PROMPT_LENGTHS[-1] and (longer := 2 * tokens) <= room:
-                minutes = math.ceil(self._one_sides_evidence_s(longer) / EVIDENCE_SHARE / 60)
+            if tokens == PROMPT_LENGTHS[-1] and 2 * tokens <= room:
+                minutes = math.ceil(self._one_sides_evidence_s(2 * tokens) / EVIDENCE_SHARE / 60)
                 self._say(
                     f"there is time only for prompts of about {tokens} tokens, on which a cache gains little."
                     f" With --minutes {minutes} they would be twice as long."
                 )
+        if (overrun_s := 2 * (self._one_sides_evidence_s(tokens) - share_s)) > 0:
+            minutes = math.ceil((self._budget.seconds + overrun_s) / 60)
+            self._say(f"the least that a verdict needs may overrun --minutes, and take about {minutes} in all.")
 
     def _one_sides_evidence_s(self, tokens: int) -> float:
         return COLD_REQUESTS * tokens * self._token_s + EVIDENCE_REQUESTS * self._reply_s

@@ -1,6 +1,7 @@
 """`receipt compare` as a user runs it, against the simulator. `make sweep-compare` runs it against llama-server."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,11 +14,14 @@ from receipt.auditors.for_reports import Speed
 from receipt.auditors.judge.ratio import Ratio
 from receipt.auditors.judge.resends import only_timed
 from receipt.cli import main
-from receipt.compare.comparing import _is_tight
+from receipt.compare.comparing import Comparer, Settings, _is_tight
 from receipt.compare.looking import remarks
+from receipt.send.client import Client
+from receipt.send.factory import PromptFactory
 from receipt.send.target import NoVerdict
 from tests import support
 from tests.drafts import Draft, whole
+from tests.qualify.rehearsed import target_of
 from tests.servers import SIMULATOR, Scripted, listens, wait_until
 
 SAMPLING_SUITE = """
@@ -50,7 +54,10 @@ def test_a_sampling_suite_is_timed_as_it_is_and_judged_on_greedy_copies(tmp_path
     # No control is as short as a warm-up, so on a noisy engine one that was compared would leave the run unsettled.
     assert [c.candidate.id for c in case.compared if c.candidate.labels.is_warm_up] == []
     assert {g for g in case.run.judged if g.labels.workload == "_warm-up"} <= only_timed(case.run, case.policy)
-    assert "Only 'before' ran with --cache off" in done.stderr
+    assert ("Only 'before' ran with --cache off" in done.stderr, "may overrun --minutes" in done.stderr) == (
+        True,
+        True,
+    )
 
 
 @pytest.mark.slow
@@ -113,6 +120,16 @@ def test_it_says_when_a_build_is_not_the_checkouts():
 def test_it_stops_at_once_where_no_verdict_is_possible(after, said):
     with pytest.raises(NoVerdict, match=said):
         looked_at(**after)
+
+
+@pytest.mark.parametrize(("token_s", "tokens", "advice"), [(0.001, 1024, []), (0.02, 128, ["--minutes 16"])])
+def test_a_slow_server_gets_shorter_prompts_and_the_user_is_told(token_s, tokens, advice):
+    said = []
+    comparer = Comparer(Settings("", "", 0, 600, None, "KEY"), "", "", (), said.append)
+    comparer._token_s = token_s
+    comparer._write_requests(factory := PromptFactory(Client(target_of(())[0], logprobs=True), 0), 4096)
+    assert factory.tokens_in(comparer._timed[0]) == pytest.approx(tokens, rel=0.4)
+    assert re.findall(r"--minutes \d+", " ".join(said)) == advice
 
 
 @pytest.mark.parametrize(
