@@ -82,6 +82,12 @@ def _noisiest_kinds(controls: list[Distance]) -> list[Distance]:
     return [control for kind in kinds.values() if usual_nats(kind) >= least for control in kind]
 
 
+def _without_strays(alone: list[Distance], batched: list[Distance]) -> list[Distance]:
+    """A fault that strikes some requests of a crowd strikes cold ones too, and those must not excuse the others."""
+    usual = max(usual_nats(alone), usual_nats(batched), FLOOR_NATS / limits.STRAY_LIMIT)
+    return [control for control in batched if median(control.moves) <= limits.STRAY_LIMIT * usual]
+
+
 class Scale:
     """The noise of one build, for replies that ran alone or for those that ran beside others."""
 
@@ -195,7 +201,7 @@ class Noise:
             kinds = grouped(alike, lambda control: control.concurrent)
             if kinds[False]:  # A reply that ran alone is never excused by the noise of batching.
                 self._scales[setup, False] = Scale(kinds[False], [], theirs)
-            self._scales[setup, True] = Scale(kinds[False], kinds[True], theirs)
+            self._scales[setup, True] = Scale(kinds[False], _without_strays(kinds[False], kinds[True]), theirs)
 
     def scale(self, distance: Distance) -> Scale | None:
         """The noise to be expected in this reply. None if its build sent no controls."""

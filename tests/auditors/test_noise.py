@@ -291,6 +291,18 @@ def test_concurrent_hits_are_held_to_controls_in_a_batch():
     assert (found(audit), audit.counts["controls"], audit.counts["compared"]) == (PASS, 32, 16)
 
 
+@pytest.mark.parametrize(("times", "expected"), [(5, PASS), (25, FAIL)])
+def test_a_fault_that_strikes_a_few_controls_of_a_crowd_does_not_excuse_itself(times, expected):
+    experiment = Experiment(noise=0.02).run(hit=None, canary={"times": 40})
+
+    def struck(topic, **options):
+        experiment.hit(topic, times if topic < 2 else 1, **options)
+
+    in_batches(experiment, struck)
+    in_batches(experiment, lambda topic, **options: struck(topic, cached=0, **options))
+    assert found(experiment.audit()) == expected
+
+
 def test_the_noise_of_batching_does_not_excuse_a_hit_that_ran_alone():
     assert found(cold_in_batches(Experiment().run(hit={"times": 3}, canary={"times": 12}), 3).audit()) == FAIL
 
