@@ -6,15 +6,17 @@ CONDA := $(CURDIR)/.engines/conda
 export MODEL
 export PATH := $(BIN):$(PATH):$(CONDA)/bin
 INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --editable
+# More than the cores of a small machine, because many tests wait for a server.
+WORKERS := -n 4 --dist worksteal
 RECEIPT := "$(BIN)/receipt"
 
 .PHONY: test test-slow test-vllm lint docs demo demo-llama demo-baseline scenarios bench sweep-noise sweep-compare sweep-qualify sweep-speed sweep-soak real-bugs hunt fuzz model tiny-models llama-server
 
 test: lint
-	"$(BIN)/pytest" -n 2 --dist worksteal -m "not slow"
+	"$(BIN)/pytest" $(WORKERS) -m "not slow"
 
 test-slow: .venv/dev.installed
-	"$(BIN)/pytest" -n 2 --dist worksteal -m slow
+	"$(BIN)/pytest" $(WORKERS) -m slow
 
 test-vllm: .venv/dev.installed
 	@command -v vllm >/dev/null || { echo "There is no vllm on the path. Install vLLM, or add its bin folder to PATH."; exit 1; }
@@ -79,7 +81,7 @@ sweep-compare: .venv/dev.installed llama-server tiny-models
 sweep-speed: .venv/dev.installed llama-server tiny-models
 	mkdir -p out && "$(BIN)/python" -m tests.sweeps.speed out/speed-starts.jsonl
 
-# ONLY names some of the bugs. The builds take several gigabytes, and ten seeds take about four hours.
+# ONLY names some of the bugs. The builds take several gigabytes, and ten seeds take about three hours.
 real-bugs: .venv/dev.installed tiny-models
 	"$(BIN)/python" -m tests.real_bugs triggers $(ONLY)
 	"$(BIN)/python" -m tests.real_bugs qualify $(ONLY) --seeds $(or $(SEEDS),10)

@@ -31,6 +31,12 @@ def llama(monkeypatch):
     monkeypatch.setenv("PORT", str(support.free_port()))
 
 
+@pytest.fixture
+def tiny(llama, monkeypatch):
+    """For tests that need the engine's cache, but no model that means anything."""
+    monkeypatch.setenv("MODEL", str(support.tiny_model("plain.gguf")))
+
+
 def example(folder, *arguments):
     done = support.receipt(
         "record", "--", support.ROOT / "examples/llama-cpp/run_exact.sh", *arguments, cwd=folder, timeout=550
@@ -76,7 +82,7 @@ class TestLlama:
             run.rows[-1]["id"],
         )
 
-    def test_a_run_with_no_hits_is_inconclusive(self, tmp_path):
+    def test_a_run_with_no_hits_is_inconclusive(self, tmp_path, tiny):
         run = example(tmp_path, "no-cache")
         assert (run.audit.verdict, finding(run.audit, "coverage").level) == ("inconclusive", "inconclusive")
 
@@ -124,7 +130,7 @@ class TestLlama:
         )
 
     @pytest.mark.parametrize("probe", ["concurrent", "cancel", "rewind"])
-    def test_the_probes_pass(self, tmp_path, probe):
+    def test_the_probes_pass(self, tmp_path, tiny, probe):
         run = off_and_on(
             tmp_path, f"-c 2048 -np 4 {EXACT}", f"receipt probe {probe} --tokens 80 --cases 1 --reply-tokens 16"
         )
@@ -132,9 +138,20 @@ class TestLlama:
             run.audit.findings
         )
 
-    def test_a_cold_replay_supplies_the_references(self, tmp_path):
+    def test_a_cold_replay_supplies_the_references(self, tmp_path, tiny):
         with running(
-            ["llama-server", "-m", support.model(), "--port", os.environ["PORT"], "-c", 1024, "-np", 1, *EXACT.split()],
+            [
+                "llama-server",
+                "-m",
+                os.environ["MODEL"],
+                "--port",
+                os.environ["PORT"],
+                "-c",
+                1024,
+                "-np",
+                1,
+                *EXACT.split(),
+            ],
             int(os.environ["PORT"]),
             stderr=subprocess.DEVNULL,
         ) as url:

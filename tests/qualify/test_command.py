@@ -68,7 +68,7 @@ def test_ctrl_c_seals_what_it_has_and_stops_the_server(tmp_path):
     port = support.free_port()
     options = ["--url", f"http://127.0.0.1:{port}", "--server", f"{sys.executable} {SIMULATOR} --port {port}"]
     with (tmp_path / "stderr").open("w") as errors:
-        command = [sys.executable, "-m", "receipt", "qualify", *options]
+        command = [sys.executable, "-m", "receipt", "qualify", "--minutes", "2", *options]
         process = subprocess.Popen(command, cwd=tmp_path, stderr=errors, start_new_session=True)
         wait_until(lambda: "cache hits with a reference" in (tmp_path / "stderr").read_text(), 200)
         os.killpg(process.pid, signal.SIGINT)

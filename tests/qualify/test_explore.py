@@ -25,6 +25,20 @@ from tests.qualify.rehearsed import PROMISES, Qualified, core_of, faulty
 from tests.simulated import FAULTS, Simulator
 
 SMALL = ("--context", 400)  # which keeps every prompt short, and the run quick
+# To save time, these faults skip the scenes before theirs. `make sweep-qualify` plays the whole core for each.
+LATE_SCENES = {
+    "flood": ("crowded-queue", "preemption-loses-block"),
+    "crowd": ("session-leak",),
+    "rewind": ("sinks-evicted",),
+    "edge": ("batch-edge",),
+    "twins": (
+        *("schema-not-in-key", "image-not-in-key", "grammar-not-reset", "tools-unparsed", "salt-ignored"),
+        *("prompt-logprobs-unset", "thinking-forgotten"),
+    ),
+    "cancel-prefill": ("half-prefill-kept",),
+    "flush-while-busy": ("flush-frees-running", "flush-ignored"),
+    "churn": ("short-evicts-long", "catalogue-full", "evicted-still-indexed"),
+}
 
 
 def without(*features):
@@ -42,7 +56,10 @@ def test_a_healthy_server_passes_under_every_condition():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
-def test_each_fault_is_caught(fault):
+def test_each_fault_is_caught(monkeypatch, fault):
+    for pattern, faults in LATE_SCENES.items():
+        if fault in faults:
+            core_of(monkeypatch, *(scene for scene in explore.CORE if scene.pattern == pattern))
     assert Qualified(*faulty(fault), policy=PROMISES.get(fault, ""), until_caught=True).audit.verdict == "fail"
 
 
