@@ -6,17 +6,16 @@ CONDA := $(CURDIR)/.engines/conda
 export MODEL
 export PATH := $(BIN):$(PATH):$(CONDA)/bin
 INSTALL := "$(BIN)/pip" install --quiet --constraint constraints.txt --editable
-# More than the cores of a small machine, because many tests wait for a server.
-WORKERS := -n 4 --dist worksteal
 RECEIPT := "$(BIN)/receipt"
 
 .PHONY: test test-slow test-vllm lint docs demo demo-llama demo-baseline scenarios bench sweep-noise sweep-compare sweep-qualify sweep-speed sweep-soak real-bugs hunt fuzz model tiny-models llama-server
 
+# There are more workers than a small machine has cores, because many tests wait for a server.
 test: lint
-	"$(BIN)/pytest" $(WORKERS) -m "not slow"
+	"$(BIN)/pytest" -n 4 --dist worksteal -m "not slow"
 
 test-slow: .venv/dev.installed
-	"$(BIN)/pytest" $(WORKERS) -m slow
+	"$(BIN)/pytest" -n 3 --dist worksteal -m slow
 
 test-vllm: .venv/dev.installed
 	@command -v vllm >/dev/null || { echo "There is no vllm on the path. Install vLLM, or add its bin folder to PATH."; exit 1; }
