@@ -79,8 +79,8 @@ class Impatient(Explorer):
 class Qualified:
     """By default only the core is sent, and time is no limit, so that a busy machine changes nothing."""
 
-    # With no recorder there is no reading of the load, so other tests' work would count as the server slowing down.
-    @mock.patch("receipt.auditors.checks.drift.slowdowns", lambda run: ())
+    # No recorder reads the load here, so other tests' work would count as the server slowing down.
+    @mock.patch("receipt.auditors.checks.drift.slowdowns", mock.Mock(return_value=()))
     def __init__(
         self, *options, seed=0, policy="", recorded=(), seconds=36_000, until_caught=False, server=None, **settings
     ):
