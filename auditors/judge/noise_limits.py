@@ -27,7 +27,7 @@ SPIKE_LIMIT, GROSS_NATS = 5.0, 2.0  # times what the controls reached; a move th
 # Controls that are too large to be arithmetic
 CEILING_NATS = 0.6  # for the usual control's mean
 WILD_NATS, MOST_WILD_SHARE = 1.5, 0.1  # A control whose mean is larger is set aside, up to this share of them.
-STRAY_LIMIT = 10.0  # So is a batch control that at most positions moved this many times as far as the usual control.
+STRAY_LIMIT = 10.0  # A batch control is set aside if its median move is over this many times the usual control's.
 MOST_REACH_NATS = 1.25  # One position of a control that moved further counts as this, so that it can't hide a fault.
 
 # The least evidence for a pass

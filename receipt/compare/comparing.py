@@ -138,7 +138,7 @@ class Comparer:
                 )
         if (overrun_s := 2 * (self._one_sides_evidence_s(tokens) - share_s)) > 0:
             minutes = math.ceil((self._budget.seconds + overrun_s) / 60)
-            self._say(f"the least that a verdict needs may overrun --minutes, and take about {minutes} in all.")
+            self._say(f"gathering enough evidence may overrun --minutes. Expect about {counted(minutes, 'minute')}.")
 
     def _one_sides_evidence_s(self, tokens: int) -> float:
         return COLD_REQUESTS * tokens * self._token_s + EVIDENCE_REQUESTS * self._reply_s
