@@ -44,7 +44,7 @@ CORE = (
     Scene("conversations", tokens=320, width=4),
     Scene("cancel-extend"),
     Scene("early-branch", tokens=1536),
-    Scene("late-branch", tokens=1024),
+    Scene("late-branch", tokens=1536),
     Scene("flood", tokens=1024, width=32),
     Scene("crowd", width=QUEUE),
     Scene("cancel-decode", Kind.FACT),

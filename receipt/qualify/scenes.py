@@ -11,6 +11,7 @@ from receipt.send import edits, read_back
 from receipt.send.cold import Cold
 from receipt.send.factory import Kind
 from receipt.send.operations import Answer, Request
+from receipt.send.prompts import conversation
 from receipt.send.target import SendError
 
 QUICK_S = 1.0
@@ -65,7 +66,12 @@ def early_branch(stage: SceneContext, scene: Scene, root: Request) -> None:
 
 
 def late_branch(stage: SceneContext, scene: Scene, root: Request) -> None:
-    """A user comes back with an edit after others have filled the other slots, and again after they took them all."""
+    """A user comes back with an edit after others have filled the other slots, and again after they took them all.
+
+    Greetings take every slot first, so that the user's state is saved with more room than it will be restored in.
+    """
+    greetings = [conversation(word, "Hello.") for word in stage.chance.sample(read_back.WORDS, _slots(stage))]
+    stage.planner.together([stage.new(scene).changed(messages=turns) for turns in greetings], compared=False)
     stage.planner.first(root)
     for between in (_slots(stage) - 1, _slots(stage)):
         for _ in range(between):

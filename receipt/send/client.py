@@ -73,14 +73,20 @@ class Line:
 
 class Client:
     def __init__(
-        self, target: Target, logprobs: bool, advance: Callable[[], object] = lambda: None, top_logprobs: int = 2
+        self,
+        target: Target,
+        logprobs: bool,
+        advance: Callable[[], object] = lambda: None,
+        top_logprobs: int = 2,
+        most_patience_s: float = math.inf,
     ) -> None:
         self.target = target
         self.answers: list[Answer] = []
         self.sent = 0
         self.relabel: Callable[[Label], Label] = lambda label: label  # has the last word on what the recording is told
         self.lost: ServerLost | None = None
-        self._watchdog, self._counting, self._recovering = Watchdog(self._give_up), threading.Lock(), threading.Lock()
+        self._watchdog = Watchdog(self._give_up, most_patience_s)
+        self._counting, self._recovering = threading.Lock(), threading.Lock()
         self._witness: Request | None = None  # the quickest request that the server has answered
         self._failures = self._hangs = self._sending = 0
         self._witness_s = 0.0

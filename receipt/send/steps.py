@@ -148,7 +148,5 @@ def _label(generation: Generation) -> Label:
 
 
 def _delay_s(start_s: float, before: Generation) -> float:
-    """Requests that came in one burst get no delay. One that came in the middle of a reply keeps its place in it."""
-    offset_s, ttft_s = start_s - before.start_s, before.answer.ttft_s
-    in_reply = ttft_s is not None and ttft_s < offset_s < before.end_s - before.start_s
-    return min(offset_s, LONGEST_DELAY_S) if in_reply else 0.0
+    """A request that came while another was under way keeps its place in it, be that its prompt or its reply."""
+    return min(start_s - before.start_s, LONGEST_DELAY_S) if start_s < before.end_s else 0.0

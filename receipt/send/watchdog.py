@@ -20,9 +20,12 @@ UNLIMITED_REPLY_TOKENS = 4096
 
 
 class Watchdog:
-    def __init__(self, give_up: Callable[[float], object]) -> None:
-        """`give_up` is called on a thread of the watchdog's, with the seconds that the silence lasted."""
-        self._give_up = give_up
+    def __init__(self, give_up: Callable[[float], object], most_s: float = math.inf) -> None:
+        """`give_up` is called on a thread of the watchdog's, with the seconds that the silence lasted.
+
+        `most_s` cuts the patience short, for a sender whose silences decide no verdict.
+        """
+        self._give_up, self._most_s = give_up, most_s
         self._prompt_token, self._reply_token_s = Rate(), math.inf
         self._heard_s = time.monotonic()
         self._waiting: list[Request] = []
@@ -73,9 +76,10 @@ class Watchdog:
                 waiting, heard_s = list(self._waiting), self._heard_s
             silent_s = time.monotonic() - heard_s
             # A server that has yet to answer anything may still be loading its model.
-            if silent_s < LEAST_PATIENCE_S or not self.knows_the_speed:
+            if not self.knows_the_speed:
                 continue
-            if silent_s > PATIENCE * sum(map(self._cost_s, waiting)):
+            patience_s = max(LEAST_PATIENCE_S, PATIENCE * sum(map(self._cost_s, waiting)))
+            if silent_s > min(patience_s, self._most_s):
                 self.hear()
                 self._give_up(silent_s)
 

@@ -9,7 +9,6 @@ from receipt.send.controls import COLD_MODE
 from receipt.send.factory import MODE
 from receipt.send.operations import Label
 from receipt.send.steps import COLD_FIELDS, Step
-from receipt.send.watchdog import LEAST_PATIENCE_S
 
 
 def overlap(steps: list[Step]) -> bool:
@@ -27,11 +26,11 @@ def for_trials(step: Step) -> Step:
     return replace(step, request=replace(request, body=dict(request.body), label=label, drop_after_bytes=0))
 
 
-def without_give_ups(steps: list[Step]) -> list[Step]:
+def without_give_ups(steps: list[Step], given_up: set[int]) -> list[Step]:
     """For a server that got stuck. A request on which the client gave up is sent as one that waits for its reply."""
     kept = []
     for step in steps:
-        if step.request and (step.request.drop_after_s or 0) >= LEAST_PATIENCE_S:
+        if step.request and step.exchange in given_up:
             step = replace(step, request=replace(step.request, drop_after_s=None))
         if not (step.request and step.request.label.workload == WITNESS):
             kept.append(step)

@@ -59,10 +59,17 @@ def renamed(value: Any, mark: str) -> tuple[Any, bool]:
 
 
 def for_round(body: dict[str, Any], mark: str, salt_field: str | None) -> dict[str, Any]:
-    """The request, changed so that it finds nothing in the cache from a round with another mark."""
+    """The request, changed so that it finds nothing in the cache from a round with another mark, if it has one."""
+    if not mark:
+        return body
     if salt_field:
         return {**body, salt_field: mark + str(body.get(salt_field, ""))}
     return dict(renamed(body, mark)[0])
+
+
+def mark_of_round(number: int, checks: list[str]) -> str:
+    """A crash may need the very prompts, as when one holds the reply to another, so its first round has no mark."""
+    return "" if number == 1 and "server-lost" in checks else secrets.token_hex(6)
 
 
 def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -189,10 +196,9 @@ class Server:
             return flushed
         return self.post(step["path"], body, step)
 
-    def play_round(self) -> list[Reply]:
+    def play_round(self, mark: str) -> list[Reply]:
         steps: list[dict[str, Any]] = self.case["steps"]
         sent: list[Future[Reply]] = []
-        mark = secrets.token_hex(6)
         with ThreadPoolExecutor(len(steps)) as pool:
             for step in steps:
                 for earlier, future in zip(steps, sent):  # noqa: B905
@@ -288,7 +294,7 @@ def check(case: dict[str, Any], url: str, rounds: int) -> int:
     if (greeted := server.greet()).status != 200:
         raise CannotTell(f"the server {trouble(greeted)}")
     for round_number in range(1, rounds + 1):
-        replies = server.play_round()
+        replies = server.play_round(mark_of_round(round_number, case["checks"]))
         if found := judge.faults(replies):
             for step, reply in zip(case["steps"], replies):  # noqa: B905
                 what = f"HTTP {reply.status}, {reply.cached} cached: {reply.texts!a}" if "body" in step else "flush"

@@ -29,12 +29,13 @@ def script_text(case: FailingCase, target: Target) -> str:
         flush = {"path": path, "body": {"model": target.model, **engine.flush.body}, "settle_s": engine.flush.settle_s}
     answered = [answer for answer in case.answers if answer and answer.complete]
     round_s = sum(answer.wall_s for answer in answered)
+    least_s = (case.failure.waited_s or LEAST_PATIENCE_S) if LOST in checks else USUAL_PATIENCE_S
     moves = _moves(answered)
     expected = {step.request.label.expect for step in case.steps if step.request}
     data = {
         "checks": checks,
         "rounds": ROUNDS_FOR_CLAIMS if "claims" in checks else max(LEAST_ROUNDS, 2 * case.rounds),
-        "patience_s": round(max(LEAST_PATIENCE_S if LOST in checks else USUAL_PATIENCE_S, PATIENCE * round_s), 2),
+        "patience_s": round(max(least_s, PATIENCE * round_s), 2),
         "greeting": {"path": case.greeting.path, "body": case.greeting.body},
         "cold_request": engine.cold_request,
         "salt_field": engine.salt_field,

@@ -23,6 +23,7 @@ from receipt.send.settings import Settings
 from receipt.send.steps import Step, StepReader
 from receipt.send.target import NO_TIMEOUT_S, NoVerdict, ServerLost, Target
 from receipt.send.variants import TOP_LOGPROBS
+from receipt.send.watchdog import LEAST_PATIENCE_S
 from receipt.share.gate import Gate
 from receipt.shrink.guesses import first_guesses, for_trials, overlap, without_give_ups
 from receipt.shrink.search import fewer_references, fewer_requests, fewer_steps, one_at_a_time, shorter_steps
@@ -72,7 +73,9 @@ def _failure(case: Case, findings: list[Finding], noisy: bool) -> Failure:
         policy = "".join(["[exactness]\n", *(f"{name} = {json.dumps(value)}\n" for name, value in settings.items())])
     named = {number for finding in findings[:1] for number in finding.exchanges}
     lengths = sorted(g.cached.prompt_tokens or 0 for g in case.run.generations if g.id in named or not named)
-    return Failure(checks, policy, lengths[len(lengths) // 2] if noisy and lengths else None)
+    stuck = {number for finding in findings if finding.rule == "server-stuck" for number in finding.exchanges}
+    waits_s = [max(LEAST_PATIENCE_S, g.end_s - g.start_s) for g in case.run.generations if g.id in stuck]
+    return Failure(checks, policy, lengths[len(lengths) // 2] if noisy and lengths else None, max(waits_s, default=0))
 
 
 def _leads(audit: Audit, case: Case, findings: list[Finding]) -> Iterator[set[int]]:
@@ -109,6 +112,7 @@ class Shrinker:
         self.found: list[FailingCase] = []  # each is smaller than the one before; it survives any exception
         self.evidence: dict[str, object] = {}
         self.finished = self._needs_flush = False
+        self._given_up: set[int] = set()  # the exchanges that got no whole reply, through no choice of their client
         self._looking = Client(target, logprobs=True, top_logprobs=TOP_LOGPROBS)
         self._trials = Trials(target, restart)
         target.timeout_s = NO_TIMEOUT_S  # From here on the deadline and the watchdog end a wait.
@@ -117,11 +121,14 @@ class Shrinker:
         """Fills `found`. Raises NotReproduced if it stays empty, and ServerLost if the server is unfit to tell."""
         findings = traffic_failures(audit)
         assert audit.case
+        self._given_up = {number for f in audit.findings if f.check == "responses" for number in f.exchanges}
         with self._until_time_is_up():
             noisy = self._look(audit.case, expects_loss=LOST in map(kind_of, findings))
             self._trials.begin(_failure(audit.case, findings, noisy))
             self._search(audit.case, list(_leads(audit, audit.case, findings)))
             self.finished = True
+        if loss := self._trials.other_loss:
+            self._say(f"warning: some trials met another fault, and the server was restarted. {loss.cause}")
         if not self.found:
             raise NotReproduced("The failure didn't come back on this server.", self._advice())
 
@@ -180,6 +187,8 @@ class Shrinker:
         guesses = [guess for culprits in leads for guess in self._guesses(case, reader, culprits)]
         for omission in reader.omissions():
             self._say(omission)
+        if LOST in self._trials.failure.checks:  # Even a second greeting may be what brings the server down.
+            self._trials.restart()
         self._trials.greet(next((step.request for guess in guesses for step in guess if step.request), None))
         self._trials.measure_noise(self.evidence)
         if not (steps := self._reproduce(guesses)):
@@ -217,7 +226,7 @@ class Shrinker:
             served = [g for g in case.run.on_server[server] if g.labels.role != "negative_control"]
             steps = [for_trials(step) for step in reader.steps(served) if step.request or self._target.has_whole_flush]
             if LOST in self._trials.failure.checks:
-                steps = without_give_ups(steps)
+                steps = without_give_ups(steps, self._given_up)
             yield from first_guesses(steps, culprits, relatives)
 
     def _reproduce(self, guesses: list[list[Step]]) -> list[Step] | None:

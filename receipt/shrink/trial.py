@@ -1,9 +1,11 @@
 """Sends a list of steps to the server, and asks the auditor whether they still show the failure."""
 
+import math
 import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from receipt.auditors import Finding
 from receipt.auditors.for_senders import FLOOR_NATS, LEAST_CANARIES, LEAST_PROMPTS, ROUNDING_NATS
@@ -17,11 +19,12 @@ from receipt.send.operations import Answer, Label, Request
 from receipt.send.player import Player
 from receipt.send.steps import Step
 from receipt.send.target import ServerLost, Target
-from receipt.shrink.reproducer import for_round
+from receipt.shrink.reproducer import for_round, mark_of_round
 
 LOST, LOST_RULES = "server-lost", ("server-crashed", "server-stuck")
 BACK_OFF_S = (1, 2, 4)
 CONTROL_PROMPT_TOKENS = 96
+HASTY_SHARE = 0.2  # of the silence that showed a hang, which was ten times what the work should take, or more
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Failure:
     checks: list[str]
     policy: str
     noisy_length: int | None  # on an engine whose arithmetic is noisy, the prompt length at which to measure that
+    waited_s: float = 0.0  # if the server hung, for how long the run waited
 
     def round_salt(self, engine: Engine) -> str | None:
         """The salt that keeps rounds apart, or None if each round must give its prompts a new first word instead."""
@@ -85,11 +89,14 @@ class Trials:
         self._kept = 1  # exchanges that stay in every audit; the list of models tells the auditor the engine
         self._healthy_nats, self._stopped = FLOOR_NATS, False
         self.was_answered = False
+        self.other_loss: ServerLost | None = None
 
     def begin(self, failure: Failure) -> None:
         """By now the target's engine must name only ways to be cold that work."""
         self.failure = failure
         del self._memory.taped[self._kept :]
+        if failure.waited_s:
+            self._connect(failure.waited_s)
 
     def stop(self) -> None:
         """Any thread may call this. A server that is stuck is still found to be."""
@@ -109,12 +116,21 @@ class Trials:
 
     def start_afresh(self) -> None:
         """Restart the server, if it is ours to restart."""
-        if self._restart:
-            self._restart()
-            self.client = Client(self._target, logprobs=False)
-            if self._stopped:
-                raise Stopped
+        if self.restart():
             self.greet()
+
+    def restart(self) -> bool:
+        if not self._restart:
+            return False
+        self._restart()
+        # A search meets a hang many times. One that it imagines does no harm, because the script waits in full.
+        self._connect(HASTY_SHARE * (self.failure.waited_s or math.inf))
+        return True
+
+    def _connect(self, most_patience_s: float) -> None:
+        self.client = Client(self._target, logprobs=False, most_patience_s=most_patience_s)
+        if self._stopped:
+            raise Stopped
 
     def measure_noise(self, evidence: dict[str, object]) -> None:
         """Send the controls and canaries without which the auditor would take this engine's noise for a fault."""
@@ -138,11 +154,15 @@ class Trials:
         for number in range(1, most_rounds + 1):
             self.client.forget()
             try:
-                answers = self._patiently(lambda: self._round(steps))
+                answers = self._patiently(partial(self._round, steps, number))
             except ServerLost:
-                if not (LOST in self.failure.checks and self.client.lost):
+                if self.client.lost and LOST in self.failure.checks:
+                    return self._found(steps, [], number, [LOST])
+                if not (self.client.lost and self._restart):
                     raise
-                return self._found(steps, [], number, [LOST])
+                self.other_loss = self.client.lost  # It is a second fault, which must not end the search for the first.
+                self.start_afresh()
+                return None
             audit = self._memory.audit(self.failure.policy)
             failed = {kind_of(finding) for finding in audit.findings if finding.level == "fail"} - {LOST}
             # The run has shown that such a reply is a fault, so a trial needs no controls of each new length.
@@ -167,8 +187,8 @@ class Trials:
                 raise error
             time.sleep(pauses_s.pop(0))
 
-    def _round(self, steps: list[Step]) -> list[Answer | None]:
-        mark, salt = secrets.token_hex(6), self.failure.round_salt(self._target.engine)
+    def _round(self, steps: list[Step], number: int) -> list[Answer | None]:
+        mark, salt = mark_of_round(number, self.failure.checks), self.failure.round_salt(self._target.engine)
         marked = []
         for step in steps:
             request = step.request and replace(step.request, body=for_round(step.request.body, mark, salt))

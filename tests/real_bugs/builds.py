@@ -36,10 +36,10 @@ class Server(NamedTuple):
     version: str
     model: str
     flags: str = ""
-    mended: bool = False  # it is started through mended_mlx.py
+    mended: str = ""  # the bugs, with commas between them, that mended_mlx.py takes out
 
     def __str__(self):
-        return f"{self.engine} {self.version}{' mended' * self.mended}, {self.model} {self.flags}".strip()
+        return f"{self.engine} {self.version}{' mended' * bool(self.mended)}, {self.model} {self.flags}".strip()
 
     @property
     def program(self):
@@ -65,7 +65,7 @@ class Server(NamedTuple):
         model = ["--model", self.model]
         if self.engine == "llama.cpp":
             model = ["-m", f"{self.model}.gguf", "-c", "4096", "-t", "1", "--jinja", "--offline"]
-        program = [self.program.with_name("python"), "-P", MENDED_MLX] if self.mended else [self.program]
+        program = [self.program.with_name("python"), "-P", MENDED_MLX, self.mended] if self.mended else [self.program]
         return [*map(str, program), *model, "--host", "127.0.0.1", "--port", str(port), *shlex.split(self.flags)]
 
     @contextmanager
@@ -95,5 +95,5 @@ def llama(build, model, flags=""):
     return Server("llama.cpp", str(build), model, flags)
 
 
-def mlx(version, model, flags="", mended=False):
+def mlx(version, model, flags="", mended=""):
     return Server("mlx-lm", version, model, flags, mended)

@@ -15,7 +15,8 @@ WRONG, DOWN = ("exactness", "noise"), ("servers", "responses")
 SOUND_WINDOW, SOUND_HYBRID = llama(8606, "window", "-np 1"), llama(8606, "hybrid", "-np 1")
 SOUND_SHIFT, SOUND_MLX = llama(9222, "flat", SHIFTING), mlx("0.28.0", "plain")
 SOUND_ADAPTERS = llama(7423, "plain", f"{ADAPTERS} --cache-ram 0")
-MENDED_WINDOW, MENDED_HYBRID = mlx("0.31.2", "window", mended=True), mlx("0.31.3", "hybrid", mended=True)
+MENDED_WINDOW = mlx("0.31.2", "window", mended="nothing-to-compute")
+MENDED_HYBRID = mlx("0.31.3", "hybrid", mended="nothing-to-compute")
 
 
 class Bug(NamedTuple):
@@ -25,7 +26,6 @@ class Bug(NamedTuple):
     trigger: Callable[[triggers.Engine], None]
     checks: tuple[str, ...]  # A failure of one of these names the right cause.
     other_bugs_scene: str = ""  # The broken server has another bug too, so a failure in this scene doesn't count.
-    is_hidden: bool = False  # Its other bug fails every scene, so no failure counts.
 
 
 BUGS = {
@@ -90,16 +90,18 @@ BUGS = {
         "issue 742", mlx("0.30.2", "window"), MENDED_WINDOW, triggers.follow_up_within_the_window, DOWN
     ),
     # The sound server batches too, and its last layer has the plain model's kind of cache.
-    # The broken one also dies at any request for logprobs.
     "empty-cache-in-a-batch": Bug(
-        "issue 754", mlx("0.30.2", "plain"), MENDED_WINDOW, triggers.warm_and_cold_at_once, DOWN, is_hidden=True
+        "issue 754",
+        mlx("0.30.2", "plain", mended="logprobs-in-a-batch,no-cached-counts,nothing-to-compute"),
+        MENDED_WINDOW,
+        triggers.warm_and_cold_at_once,
+        DOWN,
     ),
     "state-of-another-sequence": Bug(
         "PR 1169", mlx("0.31.2", "hybrid"), MENDED_HYBRID, triggers.joining_a_batch, WRONG + DOWN, "own-reply"
     ),
-    # This release has the next bug too.
     "tokens-lag-after-cancel": Bug(
-        "none found", mlx("0.26.4", "plain"), SOUND_MLX, triggers.cancel_then_extend, WRONG, is_hidden=True
+        "none found", mlx("0.26.4", "plain", mended="last-token-twice"), SOUND_MLX, triggers.cancel_then_extend, WRONG
     ),
     "last-token-twice": Bug("none found", mlx("0.27.0", "plain"), SOUND_MLX, triggers.follow_up_at_the_limit, WRONG),
     "tokens-ahead-of-a-draft": Bug(

@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 
     def catches(self, bug):
         named = {scene for check in bug.checks for scene in self.scenes.get(check, ())}
-        return bool(named - {bug.other_bugs_scene}) and not bug.is_hidden
+        return bool(named - {bug.other_bugs_scene})
 
 
 def earlier_outcomes():

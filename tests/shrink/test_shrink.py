@@ -1,19 +1,23 @@
 """`shrink` finds the least that fails, and says so when nothing does."""
 
 import json
+import runpy
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 from itertools import count
 
 import pytest
 
 from receipt.auditors import Finding
+from receipt.send import client
 from receipt.send.in_memory import InMemoryRun
 from receipt.send.operations import Label, Request
 from receipt.send.settings import Settings
-from receipt.send.steps import Step
+from receipt.send.steps import Step, StepReader
 from receipt.send.target import ServerLost, Target
+from receipt.send.watchdog import Watchdog
 from receipt.shrink import trial
 from receipt.shrink.guesses import overlap, without_give_ups
 from receipt.shrink.handover import Handover
@@ -95,7 +99,7 @@ def test_a_request_that_was_given_up_on_waits_for_its_reply():
     def dropped(number, after_s, workload=""):
         return replace(step(number), request=Request({}, Label(workload, 0), drop_after_s=after_s))
 
-    kept = without_give_ups([dropped(1, 0.3), dropped(2, 20.1), dropped(3, 20.1, "_alive")])
+    kept = without_give_ups([dropped(1, 0.3), dropped(2, 19.9), dropped(3, 20.1, "_alive")], {2, 3})
     assert [(step.exchange, step.request.drop_after_s) for step in kept] == [(1, 0.3), (2, None)]
 
 
@@ -209,6 +213,64 @@ def test_a_crash_or_a_hang_shrinks_to_the_requests_that_cause_it(monkeypatch, tm
     assert poisoned([first, second])
     (script := tmp_path / "small.py").write_text(script_text(shrinker.found[-1], target))
     assert [status(script, server) for server in (Failing("dead", poisoned), Simulator())] == [1, 0]
+
+
+def test_a_crash_that_needs_the_very_prompts_comes_back(tmp_path):
+    def is_unchanged(bodies):
+        return "'The last thing. The last thing." in str(bodies[-1])
+
+    (_draft, audit), server = lost_run(), Failing("dead", is_unchanged)
+    shrinker, target = shrinker_of(server, restart=server.restart)
+    shrinker.shrink(audit)
+    (script := tmp_path / "small.py").write_text(script_text(shrinker.found[-1], target))
+    assert [status(script, server) for server in (Failing("dead", is_unchanged), Simulator())] == [1, 0]
+
+
+def test_a_server_that_dies_at_its_second_request_is_restarted_before_the_search():
+    (_draft, audit), server = lost_run(), Failing("dead", after(1))
+    shrinker, _ = shrinker_of(server, restart=server.restart)
+    shrinker.shrink(audit)
+    assert len(shrinker.found[-1].steps) == 1
+
+
+def test_the_script_waits_as_long_as_the_run_did_and_the_search_for_a_part_of_that(monkeypatch, tmp_path):
+    limits_s = []
+    monkeypatch.setattr(client, "Watchdog", lambda give_up, most_s: limits_s.append(most_s) or Watchdog(give_up))
+    (draft, _), server = lost_run(), Failing("dead", poisoned)
+    draft.exchanges[-1]["end_s"] = draft.exchanges[-1]["start_s"] + 100
+    draft.tick(200)
+    audit = draft.audit()
+    audit.findings = [Finding("responses", "server-stuck", "fail", "It hung.", exchanges=(4,))]
+    shrinker, target = shrinker_of(server, restart=server.restart)
+    shrinker.shrink(audit)
+    (script := tmp_path / "small.py").write_text(script_text(shrinker.found[-1], target))
+    assert (runpy.run_path(script)["CASE"]["patience_s"], limits_s[-1]) == pytest.approx((100, 20))
+
+
+def test_a_limit_on_the_patience_overrules_what_the_speed_predicts():
+    gave_up, request = threading.Event(), step(1).request
+    watchdog = Watchdog(lambda silent_s: gave_up.set(), most_s=0)
+    watchdog._reply_token_s = 1000
+    with watchdog.watching(request):
+        assert gave_up.wait(60)
+
+
+def test_a_crash_does_not_end_the_search_for_a_wrong_reply():
+    sent = count()
+    server = Failing("dead", lambda bodies: PROMPT[20:60] in str(bodies[-1]) and next(sent) == 0, *STALE)
+    draft, said = two_servers(), []
+    target = Target("http://127.0.0.1:1", None, None, 600, InMemoryRun(server), True)
+    (shrinker := Shrinker(target, Settings(0, 600, True), said.append, server.restart)).shrink(draft.audit())
+    assert (len(shrinker.found[-1].steps), "met another fault" in said[-1]) == (2, True)
+
+
+def test_a_request_that_came_during_another_ones_prompt_keeps_its_distance():
+    draft = Draft().on()
+    draft.ask(), draft.ask()
+    draft.exchanges[-1]["start_s"] = draft.exchanges[-2]["start_s"] + 0.004
+    run = draft.audit().case.run
+    steps = StepReader(run, shrinker_of(Simulator())[1]).steps(run.generations)
+    assert [step.delay_s for step in steps] == [0, pytest.approx(0.004)]
 
 
 def test_a_crash_of_a_server_that_is_not_ours_ends_the_search_with_that_case():
