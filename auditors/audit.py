@@ -21,6 +21,7 @@ from receipt.auditors.case import Baseline, BaselineComparison, Case
 from receipt.auditors.checks import ABOUT_REPLIES, run_checks
 from receipt.auditors.checks.commit import check_commit, commit_hash
 from receipt.auditors.claims.database import empty_tables
+from receipt.auditors.facts.workloads import compare_runs
 from receipt.auditors.findings import WORST_FIRST, Rejected
 from receipt.auditors.judge.baseline import Side, compare_with_baseline, match
 from receipt.auditors.judge.comparison import Comparison, Comparisons
@@ -29,7 +30,6 @@ from receipt.auditors.judge.grading import grade, with_alternatives
 from receipt.auditors.judge.inheritance import grade_beside_baseline, inherit, shared_with_baseline
 from receipt.auditors.judge.pairing import compare_with_references, pair, sources
 from receipt.auditors.judge.question import Question
-from receipt.auditors.judge.workloads import compare_runs
 from receipt.auditors.result import Audit, Signer
 from receipt.auditors.run.inferred_modes import with_inferred_modes
 from receipt.auditors.run.reading import read_run

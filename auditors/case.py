@@ -11,8 +11,10 @@ from receipt.auditors.facts.attempts import last_refusals, unanswered
 from receipt.auditors.facts.conditions import Reach, conditions_reached
 from receipt.auditors.facts.first_token import FirstToken, first_token_times
 from receipt.auditors.facts.reuse import Crossing, Stop, crossings, shared_openings, stops
+from receipt.auditors.facts.sensitivity import Pool, pools_of
 from receipt.auditors.facts.timings import Timing, Trial, find_trials, summarise
 from receipt.auditors.facts.totals import Total, totals
+from receipt.auditors.facts.workloads import Speeds
 from receipt.auditors.findings import Finding
 from receipt.auditors.judge.baseline import Matches
 from receipt.auditors.judge.comparison import Comparison, Comparisons, Counts, is_hit
@@ -21,7 +23,6 @@ from receipt.auditors.judge.judgement import Judgement
 from receipt.auditors.judge.pairing import Pairs
 from receipt.auditors.judge.question import Grade
 from receipt.auditors.judge.read_back import read_back_share
-from receipt.auditors.judge.workloads import Speeds
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run
 from receipt.schemas.wording import listed
@@ -59,6 +60,11 @@ class BaselineComparison:
     workloads: Speeds
 
     @cached_property
+    def pools(self) -> list[Pool]:
+        """How far each mode's replies moved from the baseline's."""
+        return pools_of(self.compared.noise)
+
+    @cached_property
     def unmeasured_gaps(self) -> dict[Generation, Gap]:
         """The largest gap in each reply that has the baseline's tokens, where no controls could judge that gap."""
         unmeasured = [c for c in self.compared.graded(Grade.EXACT) if c.gaps and not c.distance]
@@ -87,6 +93,11 @@ class Case:
     def noise(self) -> Judgement:
         """The noise test of the candidates beside their references."""
         return self.compared.noise
+
+    @cached_property
+    def pools(self) -> list[Pool]:
+        """How far each mode's hits moved, and what would have been caught. Empty for a run with no controls."""
+        return pools_of(self.noise)
 
     @cached_property
     def candidates(self) -> list[Generation]:

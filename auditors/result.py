@@ -92,7 +92,7 @@ class Audit:
             "counts": self.counts,
             "findings": [_finding_json(finding) for finding in self.findings],
             "strengths": self.strengths,
-            "noise": [pool._asdict() for pool in case.noise.pools] if case else [],
+            "noise": [pool._asdict() for pool in case.pools] if case else [],
             "gaps": [
                 {"measure": measure.name.lower(), "largest": gap.size, "replies": len(comparisons)}
                 for measure, (gap, comparisons) in (case.compared.largest_gaps if case else {}).items()

@@ -175,7 +175,7 @@ def _excused(case: Case, against: BaselineComparison) -> Iterator[Reason]:
         yield EXCUSED.found(
             f"{cause} {'does' if len(fixed) == 1 else 'do'}.", "That difference counts as a fix.", fixed
         )
-    if unpinned := [g for g in against.compared.by_candidate if not against.matches.ours.weights_of(g)]:
+    if unpinned := [g for g in against.compared.by_candidate if not against.matches.ours.run.weights_of(g)]:
         cause = "Neither side's weights are pinned, so only the replies themselves show that both ran one model."
         yield LIMITED.found(cause, "Name the model file with --pin.", unpinned[:1])
 

@@ -62,7 +62,7 @@ def _few_replies(case: Case, against: BaselineComparison, mode: str | None, due:
 def _other_weights(against: BaselineComparison, replies: list[Generation]) -> Reason:
     ours, theirs = against.matches.ours, against.matches.theirs
     twin = next(g for g in theirs.checked if g.asked.key == replies[0].asked.key)
-    our_hashes, their_hashes = ours.weights_of(replies[0]), theirs.weights_of(twin)
+    our_hashes, their_hashes = ours.run.weights_of(replies[0]), theirs.run.weights_of(twin)
     if not our_hashes or not their_hashes:
         pinned = "candidate" if our_hashes else "baseline"
         cause = f"Only the {pinned}'s weights are pinned, so nothing shows that both sides ran one model."

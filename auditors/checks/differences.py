@@ -7,7 +7,7 @@ from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.judge.agreement import Aspect, Strength, aspects, differing_fields
 from receipt.auditors.judge.comparison import Comparison, Comparisons
 from receipt.auditors.judge.divergence import Divergence
-from receipt.auditors.judge.question import Grade, Question
+from receipt.auditors.judge.question import Grade
 from receipt.auditors.run.generation import Generation, named
 from receipt.schemas.wording import listed, sentence
 
@@ -18,7 +18,6 @@ NOT_BIT_EQUAL = Rule("not-bit-equal", "warning", "Replies have the same tokens, 
 LEAST_STRENGTH = {"text": Strength.TEXT, "tokens": Strength.TOKEN_IDS, "logprobs": Strength.LOGPROBS}
 UNREMARKABLE_GAP = 0.01  # a smaller gap is stated in the result, but is worth no warning
 QUOTED = (Aspect.COMPLETION_TOKENS, Aspect.PROMPT_TOKENS, Aspect.ENGINE_FINGERPRINT)  # short enough to show
-OTHER_SIDE = {Question.REFERENCE: "reference", Question.BASELINE: "baseline", Question.EARLIER: "earlier reply"}
 
 
 def describe_difference(comparison: Comparison, divergence: Divergence, names: tuple[str, str]) -> str:
@@ -52,7 +51,7 @@ def candidates_of(comparisons: Sequence[Comparison]) -> list[Generation]:
 
 def about_agreement(compared: Comparisons, policy: Policy) -> Iterator[Reason]:
     """What is worth saying of the replies that don't count as different."""
-    other_side = OTHER_SIDE[compared.question]
+    other_side = compared.question.other_side
     if excused := candidates_of(compared.graded(Grade.WITHIN_TOLERANCE)):
         limit = f"the policy's tolerance of {policy.tolerance:g} nats"
         yield WITHIN_TOLERANCE.found(

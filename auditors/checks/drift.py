@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
+from receipt.auditors.facts.drift import slowdowns
 from receipt.auditors.findings import Reason, Rule
-from receipt.auditors.judge.drift import slowdowns
 from receipt.schemas.wording import clock
 
 SLOWED = Rule("slowed-down", "fail", "A server took much longer over like requests than it had earlier in the run.")

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from receipt.auditors.case import Case
+from receipt.auditors.facts.workloads import Speeds
 from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.judge.speed import UNLABELLED, Speed
 from receipt.auditors.judge.work import Edge
-from receipt.auditors.judge.workloads import Speeds
 from receipt.schemas.wording import listed
 
 SLOWER = Rule("slower", "fail", "A workload's total, tail or first token is surely slower than the limit allows.")

@@ -1,1 +1,1 @@
-"""What a run shows apart from its verdict: the conditions it reached, where reuse stopped, and counter totals."""
+"""What a run shows apart from the grades of its replies: its timings, its silences, and the conditions it reached."""

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from receipt.auditors.judge.workloads import by_workload
+from receipt.auditors.facts.workloads import by_workload
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import grouped
 

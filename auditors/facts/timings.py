@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from receipt.auditors.facts.workloads import is_measured
 from receipt.auditors.judge.comparison import Comparisons
 from receipt.auditors.judge.speed import UNLABELLED, Speed, compare_speed, trial_of
 from receipt.auditors.judge.work import MOST_UNEQUAL
-from receipt.auditors.judge.workloads import is_measured
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run, grouped
 

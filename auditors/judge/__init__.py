@@ -13,9 +13,10 @@ Read it in this order. The first five steps are all that a bit-exact engine meet
    rests on `distances.py`, `noise.py` and `ranks.py`, and returns a `judgement.py`. `noise_evidence.py` and
    `read_back.py` say whether the run would have caught a fault.
 7. `speed.py`: whether one side is slower. It rests on `work.py` for equal work, and on `ratio.py` and `student.py`
-   for the interval. `workloads.py` asks that of two whole runs, and `drift.py` of one server over time.
+   for the interval.
 
 `checks/` then turns the grades into findings, and `checks/coverage.py` asks whether there are enough of them.
+Figures that no grade rests on, and what is measured over a whole run, are in `facts/`.
 
 These invariants hold throughout:
 

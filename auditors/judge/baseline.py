@@ -13,7 +13,7 @@ from receipt.auditors.judge.pairing import Pairs
 from receipt.auditors.judge.question import Question
 from receipt.auditors.run.generation import Generation, Role
 from receipt.auditors.run.run import Run, grouped
-from receipt.auditors.run.servers import same_weights
+from receipt.auditors.run.servers import same_known_weights
 
 
 class Warmth(Enum):
@@ -59,10 +59,6 @@ class Side:
         warm_ups = [found.candidate for found in self.compared if found.candidate.labels.is_warm_up]
         return sorted([*self.generations, *warm_ups], key=lambda generation: generation.id)
 
-    def weights_of(self, generation: Generation) -> frozenset[str]:
-        """The hashes of its server's weights, or else of the weights that were named with --pin."""
-        return self.run.models_of(generation) or self.run.pinned_weights
-
     def comparable(self, generations: list[Generation]) -> list[Generation]:
         """Those that are complete, and whose request is greedy or seeded, so that its replies should be equal."""
         return [g for g in generations if g.complete and self.pairs.group_of[g.id].comparable]
@@ -104,10 +100,12 @@ class Matches(NamedTuple):
 def match(ours: Side, theirs: Side) -> Matches:
     """Find the requests that both sides were sent, on the same weights."""
     by_request = grouped(theirs.checked, lambda generation: generation.asked.key)
-    requests = grouped(ours.checked, lambda g: (g.asked.key, Place(g.labels.role, g.labels.mode), ours.weights_of(g)))
+    requests = grouped(
+        ours.checked, lambda g: (g.asked.key, Place(g.labels.role, g.labels.mode), ours.run.weights_of(g))
+    )
     repeats, other_weights = [], []
     for (key, place, weights), members in requests.items():
-        if alike := [g for g in by_request[key] if _same_model(weights, theirs.weights_of(g))]:
+        if alike := [g for g in by_request[key] if same_known_weights(weights, theirs.run.weights_of(g))]:
             repeats.append(Repeats(place, members, alike))
         elif by_request[key]:
             other_weights += members
@@ -133,10 +131,6 @@ def lost_hits(repeats: Repeats, policy: Policy) -> tuple[int, int]:
     our_hits, their_hits = (sum(warmth(g, policy) is Warmth.WARM for g in side) for side in (ours, theirs))
     expected = max(1, their_hits * len(ours) // len(theirs)) if their_hits else 0
     return expected, max(0, expected - our_hits)
-
-
-def _same_model(ours: frozenset[str], theirs: frozenset[str]) -> bool:
-    return bool(ours) == bool(theirs) and same_weights(ours, theirs)
 
 
 def _output(generation: Generation) -> Hashable:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from receipt.auditors.bundle.text import shared_length
 from receipt.auditors.dialects.reply import Reply
+from receipt.auditors.judge.divergence import parts_within
 from receipt.auditors.judge.noise_limits import LATE_POSITIONS
 from receipt.auditors.run.cold_requests import ColdRequest, Kind
 from receipt.auditors.run.generation import Generation
@@ -228,7 +229,9 @@ class _Meter:
 
     def _swing(self, reference: Generation, candidate: Generation, parted: int) -> float | None:
         """The move where the replies part. None if the logprobs there don't explain why they part."""
-        if not (candidate.asked.greedy and _parts_at(reference, candidate, parted)):
+        both_tokens = _ranking(reference), _ranking(candidate)
+        left = [len(tokens.text) - (tokens.ends[parted - 1] if parted else 0) for tokens in both_tokens]
+        if not (candidate.asked.greedy and parts_within(reference, candidate, left)):
             return None
         going_on = [side for side in (reference, candidate) if parted < len(_ranking(side).keys)]
         if len(going_on) == 2:
@@ -260,13 +263,3 @@ class _Meter:
         """The likeliest tokens on one side, where it parts from the other."""
         window = self._window_from(side, parted)
         return window.listed(parted, window.depth) if window.holds(parted) else _top_two(side, other, parted) or {}
-
-
-def _parts_at(reference: Generation, candidate: Generation, parted: int) -> bool:
-    """Whether the prompts are equally long and the texts were still equal before this token."""
-    sides = reference, candidate
-    wholes = [side.answer.reasoning + side.answer.content for side in sides]
-    equal_characters = shared_length(*wholes)
-    left = [len(tokens.text) - (tokens.ends[parted - 1] if parted else 0) for tokens in map(_ranking, sides)]
-    same_prompt = len({side.cached.prompt_tokens for side in sides} - {None}) < 2
-    return same_prompt and all(len(whole) - equal_characters <= rest for whole, rest in zip(wholes, left, strict=True))

@@ -119,14 +119,22 @@ def _locate(first: Generation, second: Generation, left: Tokens | None, right: T
     if index is None or index >= min(map(len, keys)):
         return Divergence(channel, position, texts, token, (None, None), explained=False)
     a, b = left.scored[index], right.scored[index]
-    # That token explains nothing if the prompts differ, or if text with no logprobs, such as reasoning, differed first.
     after = [sum(len(scored.text or "") for scored in side.scored[index:]) for side in (left, right)]
-    wholes = [answer.reasoning + answer.content for answer in (first.answer, second.answer)]
-    parted = shared_length(*wholes)
-    explained = len({first.cached.prompt_tokens, second.cached.prompt_tokens} - {None}) < 2
-    explained &= all(len(whole) - parted <= rest for whole, rest in zip(wholes, after, strict=True))
+    explained = parts_within(first, second, after)
     margins = _margin(a, b, by_id), _margin(b, a, by_id)
     return Divergence(channel, position, texts, index if token is None else token, margins, explained)
+
+
+def parts_within(first: Generation, second: Generation, last_characters: Sequence[int]) -> bool:
+    """Whether a token that begins so many characters from each reply's end can explain their difference.
+
+    It can't if the prompts differ, or if text with no logprobs, such as reasoning, differed first.
+    """
+    if len({first.cached.prompt_tokens, second.cached.prompt_tokens} - {None}) > 1:
+        return False
+    wholes = [side.answer.reasoning + side.answer.content for side in (first, second)]
+    equal = shared_length(*wholes)
+    return all(len(whole) - equal <= last for whole, last in zip(wholes, last_characters, strict=True))
 
 
 def _first_difference(first: Sequence[Any], second: Sequence[Any]) -> int | None:

@@ -4,7 +4,6 @@ The unit is the prompt, because the positions of one reply, and the replies to o
 """
 
 import math
-import random
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
@@ -14,8 +13,6 @@ from receipt.auditors.judge.distances import Distance
 from receipt.auditors.judge.noise_limits import FLOOR_NATS, GROUP_LIMIT, GROUP_MARGIN, ROUNDING_NATS
 from receipt.auditors.judge.ranks import Ratio, ratio_of
 from receipt.auditors.run.run import grouped
-
-IMAGINED_RUNS, MOST_IMAGINED_PROMPTS = 100, 24
 
 View = Callable[[Distance], float | None]
 # A fault in one part of every reply would be lost in a mean, and healthy replies often move most at their first token.
@@ -97,11 +94,11 @@ class Scale:
         self.has_batches = bool(batched)
         # On a noisy engine, a control that stood still merely took the same kernels as its reference.
         telling = list(filter(moved, self.controls)) if self.reach > FLOOR_NATS else self.controls
-        self._usual = _noisiest_kinds(telling)
-        self.nats = median(by_prompt(self._usual))
+        self.usual = _noisiest_kinds(telling)
+        self.nats = median(by_prompt(self.usual))
         self.prompts = len(by_prompt(self.controls))
         self._shapes = {(control.generation.asked.model, control.length) for control in self.controls}
-        moves = sorted(move for control in self._usual for move in control.moves)
+        moves = sorted(move for control in self.usual for move in control.moves)
         self.steady_limit = max(FLOOR_NATS, limits.REPLY_LIMIT * moves[int(0.95 * len(moves))])
         is_spike = [move > self.steady_limit for control in telling for move in control.moves]
         self._spike_share = (sum(is_spike) + 1) / (len(is_spike) + 1)
@@ -170,24 +167,10 @@ class Scale:
         """Those of the replies' own models and lengths if they are enough, since noise may depend on both."""
         lengths = grouped({(reply.generation.asked.model, reply.length) for reply in replies}, lambda shape: shape[0])
         like = []
-        for control in self._usual:
+        for control in self.usual:
             if any(similar(length, control.length) for _, length in lengths[control.generation.asked.model]):
                 like.append(control)
-        return like if len(by_prompt(like)) >= limits.LEAST_PROMPTS else self._usual
-
-    def catches(self, prompts: int, tail: float) -> float | None:
-        """The multiple of the noise by which a fault in so many hits would fail at least 19 runs in 20.
-
-        Runs are imagined by drawing both hits and controls from the controls. The seed is fixed, so audits repeat.
-        """
-        values = by_prompt(self._usual, lambda control: control.later) or by_prompt(self._usual)
-        chance, needed = random.Random(0), []
-        for _ in range(IMAGINED_RUNS):
-            hits = chance.choices(values, k=min(prompts, MOST_IMAGINED_PROMPTS))
-            controls = chance.choices(values, k=min(len(values), MOST_IMAGINED_PROMPTS))
-            needed.append(Excess("", ratio_of(hits, controls, tail / len(VIEWS)), median(hits), prompts).headroom)
-        # The worst of them is taken, because a few controls understate how much others could vary.
-        return max(needed) if max(needed) < math.inf else None
+        return like if len(by_prompt(like)) >= limits.LEAST_PROMPTS else self.usual
 
 
 class Noise:
@@ -210,6 +193,11 @@ class Noise:
     def by_scale(self, distances: Iterable[Distance]) -> dict[Scale, list[Distance]]:
         """Those that have controls, by their scale."""
         return {scale: alike for scale, alike in grouped(distances, self.scale).items() if scale}
+
+    def scale_of_most(self, distances: Iterable[Distance]) -> Scale | None:
+        """The scale that applies to more of them than any other."""
+        by_scale = self.by_scale(distances)
+        return max(by_scale, key=lambda scale: len(by_scale[scale]), default=None)
 
     def times_noise(self, distance: Distance) -> float | None:
         """One reply's distance as a multiple of its noise."""

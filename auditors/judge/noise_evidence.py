@@ -1,14 +1,13 @@
-"""Whether a run holds enough for the noise test to clear a mode, and what faults it would have caught."""
+"""Whether a run holds enough for the noise test to clear a mode."""
 
-import math
 from collections.abc import Collection
 from statistics import median
 
 from receipt.auditors.findings import Reason, Rule
 from receipt.auditors.judge.distances import Distance, Distances, replies_of
-from receipt.auditors.judge.judgement import Pool
-from receipt.auditors.judge.noise import VIEWS, Noise, Scale, by_prompt, moved, similar, wildness
-from receipt.auditors.judge.noise_limits import LEAST_CANARIES, LEAST_CAUGHT_SHARE, LEAST_POSITIONS, LEAST_PROMPTS, TAIL
+from receipt.auditors.judge.judgement import Judgement
+from receipt.auditors.judge.noise import Scale, by_prompt, moved, similar, wildness
+from receipt.auditors.judge.noise_limits import LEAST_CANARIES, LEAST_CAUGHT_SHARE, LEAST_POSITIONS, LEAST_PROMPTS
 from receipt.auditors.judge.read_back import read_back_tokens
 from receipt.auditors.run.generation import named
 from receipt.auditors.run.run import Run, grouped
@@ -26,10 +25,10 @@ HOW_TO_SEND = "`receipt qualify`, `receipt probe --controls` and `receipt replay
 class Evidence:
     """What a run holds for the hits of one mode."""
 
-    def __init__(self, hits: list[Distance], distances: Distances, noise: Noise, run: Run, tail: float) -> None:
-        self._hits, self._distances, self._noise, self._run, self._tail = hits, distances, noise, run, tail
-        self._by_scale = noise.by_scale(hits)
-        self._scale = max(self._by_scale, key=lambda scale: len(self._by_scale[scale]), default=None)  # of most hits
+    def __init__(self, hits: list[Distance], judgement: Judgement, run: Run) -> None:
+        self._hits, self._run = hits, run
+        self._distances, self._noise, self._tail = judgement.distances, judgement.noise, judgement.tail
+        self._scale = self._noise.scale_of_most(hits)
 
     def shortfall(self, in_question: list[Distance], unreached: list[Distance]) -> Reason | None:
         """Why these replies can't be cleared, if they can't. The first reason that applies is the one to act on."""
@@ -96,15 +95,9 @@ class Evidence:
         cause = f"There is too little to tell noise from a fault: the controls cover {too_little}."
         return FEW_CONTROLS.found(cause, f"Send more controls. {HOW_TO_SEND}", replies_of(in_question))
 
-    def _canaries_for(self, hits: list[Distance]) -> list[Distance]:
-        """A block matters more in a shorter prompt, so a much shorter canary would flatter the run."""
-        setups, shortest = {hit.setup for hit in hits}, min(hit.length for hit in hits)
-        canaries = [canary for canary in self._distances.canaries if canary.setup in setups]
-        return [canary for canary in canaries if canary.length >= shortest or similar(canary.length, shortest)]
-
     def _few_canaries(self, in_question: list[Distance]) -> Reason | None:
         longest = max(self._hits, key=lambda hit: hit.length)
-        canaries, long_ones = self._canaries_for(self._hits), self._canaries_for([longest])
+        canaries, long_ones = canaries_for(self._hits, self._distances), canaries_for([longest], self._distances)
         if len(by_prompt(canaries)) < LEAST_CANARIES or not long_ones or not self._scale:
             cause = (
                 f"Nothing shows that this run would have caught a fault. That takes canaries for {LEAST_CANARIES}"
@@ -131,28 +124,12 @@ class Evidence:
         excesses = scale.excesses(canaries, self._tail, count=len(by_prompt(self._hits)))
         return 2 * sum(map(moved, canaries)) > len(canaries) and any(excess.fails for excess in excesses)
 
-    def pool(self, mode: str | None) -> Pool | None:
-        """The figures for the report. None if no hit has a control."""
-        if not (scale := self._scale):
-            return None
-        alike = self._by_scale[scale]
-        excesses = scale.excesses(alike, len(VIEWS) * TAIL)
-        ratio, low, high = excesses[0].ratio if excesses else (0.0, 0.0, 0.0)
-        pool = Pool(mode, len(by_prompt(self._hits)), scale.nats, ratio, low, high if high < math.inf else None)
-        if wildness(self._distances.controls):
-            return pool
-        # A hit's own noise could move the same logprob the other way, and so take that much off a fault.
-        limit = max(other.doubt_limit for other in self._by_scale) + max(hit.largest for hit in self._hits)
-        catches = scale.catches(len(by_prompt(alike)), self._tail) if any(map(scale.reaches, alike)) else None
-        pool = pool._replace(limit_nats=limit, catches=catches)
-        if not (canaries := self._canaries_for(self._hits)):
-            return pool
-        return pool._replace(
-            canary_ratio=median(by_prompt(canaries)) / scale.nats,
-            canary_tokens=round(median(canary.replaced_tokens for canary in canaries)),
-            canaries=len(canaries),
-            canaries_caught=sum(map(scale.stands_out, canaries)),
-        )
+
+def canaries_for(hits: list[Distance], distances: Distances) -> list[Distance]:
+    """A block matters more in a shorter prompt, so a much shorter canary would flatter the run."""
+    setups, shortest = {hit.setup for hit in hits}, min(hit.length for hit in hits)
+    canaries = [canary for canary in distances.canaries if canary.setup in setups]
+    return [canary for canary in canaries if canary.length >= shortest or similar(canary.length, shortest)]
 
 
 def _too_little(positions_by_prompt: Collection[int]) -> str | None:

@@ -29,8 +29,6 @@ BEYOND_NOISE = Rule("beyond-noise", "fail", "A reply's logprobs, or a group's, m
 IN_DOUBT = Rule("noise-in-doubt", "inconclusive", "Replies moved further than the controls, but not surely too far.")
 NOISIER = Rule("noisier-than-baseline", "inconclusive", "The candidate's controls moved far more than the baseline's.")
 
-OTHERS = {Question.REFERENCE: "reference", Question.BASELINE: "baseline", Question.EARLIER: "earlier reply"}
-
 
 def judge_noise(
     question: Question,
@@ -89,25 +87,23 @@ class _Test:
         self._question, self._distances, self._run, self._hit_share = question, distances, run, hit_share
         self._noise = Noise(distances.controls, baseline)
         self._modes = grouped(distances.pairs, lambda pair: pair.generation.labels.mode)
-        self._tail = TAIL / max(1, len(self._modes))
-        self._found = Judgement(distances, self._noise)
+        hits = {mode: list(filter(self._is_hit, pairs)) for mode, pairs in self._modes.items()}
+        self._found = Judgement(distances, self._noise, hits=hits)
         self._unreached: list[Distance] = []  # these stand out, but from controls that may be unable to move
 
     def run(self) -> Judgement:
         is_wild = bool(wildness(self._distances.controls))
         for mode, pairs in self._modes.items():
-            hits, in_question = list(filter(self._is_hit, pairs)), list(filter(_in_question, pairs))
+            hits, in_question = self._found.hits[mode], list(filter(_in_question, pairs))
             failed_before, self._unreached = len(self._found.beyond), []
             if not is_wild:
                 self._test_groups(mode, hits, pairs)
                 self._test_each(pairs)
-            evidence = Evidence(hits, self._distances, self._noise, self._run, self._tail)
+            evidence = Evidence(hits, self._found, self._run)
             has_failed = len(self._found.beyond) > failed_before
             if in_question and not has_failed and (shortfall := evidence.shortfall(in_question, self._unreached)):
                 self._found.reasons.append(shortfall)
                 self._found.undecided.update(replies_of(in_question))
-            if pool := evidence.pool(mode):
-                self._found.pools.append(pool)
         return self._found
 
     def _is_hit(self, pair: Distance) -> bool:
@@ -119,14 +115,14 @@ class _Test:
         """All of a mode's hits, and then the parts in which a fault could hide behind the healthy rest."""
         subject = "the cache hits" if self._question is Question.REFERENCE else "the replies"
         where = f" in the mode {mode}" if mode else ""
-        if self._group_fails(subject + where, hits, self._tail):
+        if self._group_fails(subject + where, hits, self._found.tail):
             return
         parts = {"the warm-ups and the replies with little cached": [p for p in pairs if not self._is_hit(p)]}
         for describe in (_workload, _length, _reuse):
             if len(split := grouped(hits, describe)) > 1:
                 parts |= {f"{subject} {name}": members for name, members in split.items()}
         for title, members in parts.items():
-            self._group_fails(title + where, members, self._tail / len(parts))
+            self._group_fails(title + where, members, self._found.tail / len(parts))
 
     def _group_fails(self, title: str, members: list[Distance], tail: float) -> bool:
         for scale, alike in self._noise.by_scale(members).items():
@@ -144,7 +140,7 @@ class _Test:
                 continue
             cause = (
                 f"{sentence(shown.where)}, {title}{' that ran beside other requests' if far[0].concurrent else ''}"
-                f" moved {shown.ratio.estimate:.2f} times as far from their {OTHERS[self._question]} as the controls"
+                f" moved {shown.ratio.estimate:.2f} times as far from their {self._question.other_side} as the controls"
                 f" did ({shown.nats:.2g} nats, over {counted(shown.prompts, 'prompt')})."
             )
             self._found.undecided.update(replies_of(filter(_in_question, alike)))
@@ -181,7 +177,7 @@ class _Test:
     def _outlying(self, worst: Distance, far: list[Distance]) -> str:
         cause = (
             f"The logprobs of {worst.generation.title} are up to {worst.largest:.2g} nats from those of its"
-            f" {OTHERS[self._question]}, {worst.reference.title}"
+            f" {self._question.other_side}, {worst.reference.title}"
         )
         if (scale := self._noise.scale(worst)) and worst.largest > scale.doubt_limit:
             cause += f", while no control moved further than {max(control.largest for control in scale.controls):.2g}"

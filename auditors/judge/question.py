@@ -10,6 +10,11 @@ class Question(StrEnum):
     BASELINE = "baseline"  # another build's or box's like reply: is this one as good?
     EARLIER = "earlier"  # the same server's like reply, earlier in the run: does it still give what it gave?
 
+    @property
+    def other_side(self) -> str:
+        """What a message calls the reply that the candidate is held against."""
+        return "earlier reply" if self is Question.EARLIER else self.value
+
 
 class Grade(StrEnum):
     """What a compared reply counts as."""

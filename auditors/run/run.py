@@ -163,6 +163,10 @@ class Run:
             return IN_A_STEP if generation.reported.step else IN_PROCESS
         return self.servers[generation.server].engine if generation.server else UNKNOWN
 
+    def weights_of(self, generation: Generation) -> frozenset[str]:
+        """The hashes of its server's weights, or else of the weights that were named with --pin."""
+        return self.models_of(generation) or self.pinned_weights
+
     def models_of(self, generation: Generation) -> frozenset[str]:
         """The hashes of the weights that were asked. A refused request was meant for the last server to start."""
         if generation.server:

@@ -123,3 +123,8 @@ class Server:
 def same_weights(first: frozenset[str], second: frozenset[str]) -> bool:
     """Whether two servers ran one model. One of them may have loaded more, such as a draft model."""
     return first <= second or second <= first
+
+
+def same_known_weights(first: frozenset[str], second: frozenset[str]) -> bool:
+    """The same beside a baseline, where weights that are known never match weights that aren't."""
+    return bool(first) == bool(second) and same_weights(first, second)

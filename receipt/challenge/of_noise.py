@@ -20,7 +20,7 @@ def _own(distances: Iterable[Distance]) -> list[Generation]:
 
 
 def _hits(case: Case) -> list[Generation]:
-    return [pair for pair in _own(case.noise.distances.pairs) if case.is_hit(pair)] if case.noise.pools else []
+    return [pair for pair in _own(case.noise.distances.pairs) if case.is_hit(pair)] if case.pools else []
 
 
 def _relied_on(case: Case, distances: Iterable[Distance]) -> list[Generation]:
@@ -46,13 +46,13 @@ def _lower_logprobs(nats: float) -> Edit:
 
 @kind("every hit's logprobs moved like a fault, with the text kept", "exactness")
 def _all_moved(copy: Copy, case: Case) -> bool:
-    sizes = [pool.catches * pool.noise_nats for pool in case.noise.pools if pool.catches]
+    sizes = [pool.catches * pool.noise_nats for pool in case.pools if pool.catches]
     return bool(sizes) and _edit(copy, _hits(case), _lower_logprobs(1.5 * max(sizes)))
 
 
 @kind("one token of one hit moved as far as the report says would show", "exactness")
 def _one_moved(copy: Copy, case: Case) -> bool:
-    limit, edited = max((pool.limit_nats or 0 for pool in case.noise.pools), default=0.0), list[Record]()
+    limit, edited = max((pool.limit_nats or 0 for pool in case.pools), default=0.0), list[Record]()
 
     def edit(part: Record) -> None:
         if not edited and (part.get("top_logprobs") and "logprob" in part):

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from receipt.auditors.judge.drift import slowdowns
+from receipt.auditors.facts.drift import slowdowns
 from tests.drafts import PROMPT, Draft, finding, rules
 from tests.generations import generation
 

@@ -11,7 +11,7 @@ from tests.noisy import Experiment, spell
 def test_one_token_that_is_wrong_by_the_stated_amount_never_passes(position, noise):
     experiment = Experiment(noise=noise, reply_tokens=24).run(range(10), canary={"times": 0.3 / noise})
     audit = experiment.audit()
-    [pool] = audit.case.noise.pools
+    [pool] = audit.case.pools
     steps = list(experiment.replies[0])
     steps[position] = [(token, logprob - pool.limit_nats) for token, logprob in steps[position]]
     experiment.hit(0, steps=steps)
@@ -19,7 +19,7 @@ def test_one_token_that_is_wrong_by_the_stated_amount_never_passes(position, noi
 
 
 def test_a_fault_of_the_stated_multiple_in_every_hit_fails_19_runs_in_20():
-    [pool] = Experiment().run(range(12)).audit().case.noise.pools
+    [pool] = Experiment().run(range(12)).audit().case.pools
     planted = [Experiment(seed=seed).run(range(12), hit={"times": pool.catches}, canary=None) for seed in range(1, 21)]
     assert pool.catches < 2.6
     assert sum("beyond-noise" in rules(experiment.audit()) for experiment in planted) >= 19

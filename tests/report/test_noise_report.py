@@ -11,7 +11,7 @@ from tests.report.test_baseline_report import headline
 
 def test_the_headline_keeps_exact_and_within_noise_apart_and_states_its_reach():
     audit = (experiment := Experiment().run()).audit()
-    said, counts, [pool] = headline(audit), audit.counts, audit.case.noise.pools
+    said, counts, [pool] = headline(audit), audit.counts, audit.case.pools
     assert f"{counts['exact']} of {len(experiment.replies)} exact" in said
     assert f"{counts['within_noise']} within noise" in said
     assert f"{pool.ratio:.2f} times as far as the controls (99% interval {pool.low:.2f} to {pool.high:.2f})" in said

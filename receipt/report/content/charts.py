@@ -91,5 +91,5 @@ def _noise(case: Case) -> Chart:
         f"nats, with anything under {ROUNDING_NATS} drawn at {ROUNDING_NATS}",
         [Series("", within), Series("beyond the noise", beyond, alarming=True)],
         list(lanes),
-        limits=sorted({max(FLOOR_NATS, GROUP_LIMIT * pool.noise_nats) for pool in case.noise.pools}),
+        limits=sorted({max(FLOOR_NATS, GROUP_LIMIT * pool.noise_nats) for pool in case.pools}),
     )

@@ -25,7 +25,7 @@ METHOD = (
 
 def qualifications(audit: Audit, case: Case) -> Iterator[str]:
     """How far the hits moved and, for a pass, what every mode would have shown and how much of the cache was read."""
-    pools = case.noise.pools
+    pools = case.pools
     if pools and (audit.verdict == "pass" or audit.findings[0].check == "exactness"):
         yield f"{_movement(max(pools, key=lambda pool: pool.ratio), name_mode=len(pools) > 1)}."
     if audit.verdict != "pass":
@@ -40,10 +40,10 @@ def qualifications(audit: Audit, case: Case) -> Iterator[str]:
 
 def sentences(case: Case) -> Iterator[str]:
     """For each mode, the size of the noise and of the canaries."""
-    for pool in case.noise.pools:
+    for pool in case.pools:
         noise = f"{pool.noise_nats:.2g} nats" + ("" if pool.noise_nats > ROUNDING_NATS * 1.01 else " or less")
         prompts = counted(pool.prompts, "prompt")
-        if pool.mode and len(case.noise.pools) > 1:
+        if pool.mode and len(case.pools) > 1:
             prompts += f" of mode {quoted(pool.mode)}"
         said = f"Controls, which use no cache, moved the logprobs by {noise} ({prompts})."
         if pool.canary_ratio:
@@ -83,5 +83,5 @@ def section(case: Case) -> Section:
         is_control = distances[0].kind in (Kind.CONTINUED, Kind.BATCHED)
         times = "" if is_control or not (known := list(filter(None, ratios))) else f"{median(known):,.2f}"
         rows.append((name, len(sizes), f"{fmean(sizes):.3g}", f"{max(sizes):.3g}", times))
-    movements = [f"{_movement(pool, name_mode=True)}." for pool in case.noise.pools]
+    movements = [f"{_movement(pool, name_mode=True)}." for pool in case.pools]
     return Section("Noise", [*movements, METHOD] if rows else [], COLUMNS, rows)

@@ -80,7 +80,7 @@ def agreement(case: Case) -> Iterator[str]:
         yield "No reply was compared."
     if case.over_time:
         yield f"The yardstick against its first round: {tally(case.over_time.count((), case.policy)._asdict())}."
-    if not case.noise.pools:  # The noise test says more about the same gaps.
+    if not case.pools:  # The noise test says more about the same gaps.
         for gap, _ in case.compared.largest_gaps.values():
             yield f"Where exact replies are not bit-equal to their references, {gap}."
     yield from _negative_controls(case)
@@ -177,7 +177,7 @@ def section(case: Case) -> Section:
         ]
     if any(c.strength.label == "text" and not c.gaps for c in case.compared.graded(Grade.EXACT)):
         lines.append("Equal text doesn't prove equal tokens, so ask the engine for token IDs or logprobs.")
-    if case.against and (pools := [pool for pool in case.against.compared.noise.pools if pool.ratio]):
+    if case.against and (pools := [pool for pool in case.against.pools if pool.ratio]):
         pool = max(pools, key=lambda pool: pool.ratio)
         lines.append(f"The logprobs differ from the baseline's by {pool.ratio:.2f} times the noise.")
     return Section("Exactness", lines)

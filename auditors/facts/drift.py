@@ -12,8 +12,8 @@ from itertools import accumulate, groupby
 from statistics import median
 from typing import NamedTuple
 
-from receipt.auditors.judge.crowding import Crowding
 from receipt.auditors.judge.work import is_timed
+from receipt.auditors.run.crowding import Crowding
 from receipt.auditors.run.generation import Generation
 from receipt.auditors.run.run import Run, grouped
 

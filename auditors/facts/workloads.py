@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from receipt.auditors.bundle.policy import USUAL_SLOWDOWN, Policy
-from receipt.auditors.judge.crowding import Crowding
 from receipt.auditors.judge.speed import UNLABELLED, Speed, compare_speed
+from receipt.auditors.run.crowding import Crowding
 from receipt.auditors.run.generation import Generation, Labels
 from receipt.auditors.run.run import Run, grouped
-from receipt.auditors.run.servers import same_weights
+from receipt.auditors.run.servers import same_known_weights
 
 MACHINE = ("kernel", "machine", "cpu", "cores", "memory_bytes", "accelerators")
 
@@ -45,8 +45,8 @@ def compare_runs(ours: Run, theirs: Run, hit_share: float = Policy.hit_share) ->
     our_work, their_work = map(by_workload, yardsticks if all(yardsticks) else sides)
     cells = []
     for workload, generations in our_work.items():
-        for own in grouped(generations, lambda g: (g.labels.mode, _weights(ours, g))).values():
-            if others := _counterparts(own[0], _weights(ours, own[0]), theirs, their_work.get(workload, [])):
+        for own in grouped(generations, lambda g: (g.labels.mode, ours.weights_of(g))).values():
+            if others := _counterparts(own[0], ours.weights_of(own[0]), theirs, their_work.get(workload, [])):
                 cells.append((workload, own, others))
     shared, our_crowding, their_crowding = [], Crowding(ours), Crowding(theirs)
     for workload, own, others in cells:
@@ -75,16 +75,11 @@ def by_workload(generations: Iterable[Generation]) -> dict[str, list[Generation]
     return found
 
 
-def _weights(run: Run, generation: Generation) -> frozenset[str]:
-    return run.models_of(generation) or run.pinned_weights
-
-
 def _counterparts(like: Generation, weights: frozenset[str], run: Run, options: list[Generation]) -> list[Generation]:
     """Those of their `options` that have the same weights and role and, if any has, the same mode."""
     alike = []
     for option in options:
-        theirs = _weights(run, option)
-        if option.labels.role == like.labels.role and bool(weights) == bool(theirs) and same_weights(weights, theirs):
+        if option.labels.role == like.labels.role and same_known_weights(weights, run.weights_of(option)):
             alike.append(option)
     return [option for option in alike if option.labels.mode == like.labels.mode] or alike
 
