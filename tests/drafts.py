@@ -9,7 +9,7 @@ import receipt
 from receipt.auditors.claims.tables import generations
 from receipt.schemas.validation import violation
 from receipt.seal.signing import throwaway_key
-from receipt.seal.writer import sign_manifest, write_manifest, write_records
+from receipt.seal.writer import SCRATCH, sign_manifest, write_manifest, write_records
 
 CHAT = "/v1/chat/completions"
 PROMPT = "Tell me about the old mill by the river, and who lived there. " * 4
@@ -195,8 +195,8 @@ class Draft:
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(data)
         counts = {
-            "exchanges": write_records(folder / "exchanges.jsonl.zst", self.exchanges).records,
-            "events": write_records(folder / "events.jsonl.zst", self.events).records,
+            "exchanges": write_records(folder / "exchanges.jsonl.zst", self.exchanges, SCRATCH).records,
+            "events": write_records(folder / "events.jsonl.zst", self.events, SCRATCH).records,
         }
         run = {"duration_s": self.now + 1, **self.run}
         predicate = {

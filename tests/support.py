@@ -10,22 +10,20 @@ from pathlib import Path
 
 import pytest
 
+from tests import forked
+
 ROOT = Path(__file__).resolve().parent.parent
 ENGINES = ROOT / ".engines"
 
 
-def receipt(*args, cwd=None, env=None, timeout=300, **options):
+def receipt(*args, cwd=".", env=None, timeout=300, **options):
     """Run the command as a user would. No input may give a traceback."""
-    done = subprocess.run(
-        [sys.executable, "-m", "receipt", *map(str, args)],
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=timeout,
-        **options,
-    )
+    arguments, environment = list(map(str, args)), os.environ | (env or {})
+    if options or any(name.startswith(("PYTHON", "LC_", "LANG", "LD_")) for name in env or ()):
+        options |= {"capture_output": True, "text": True, "errors": "replace", "timeout": timeout}
+        done = subprocess.run([sys.executable, "-m", "receipt", *arguments], cwd=cwd, env=environment, **options)
+    else:  # Nothing here could change how Python starts.
+        done = forked.run(arguments, cwd, environment, timeout)
     assert "Traceback (most recent call last)" not in done.stderr, done.stderr
     return done
 

@@ -1,5 +1,7 @@
 """The `receipt` command. Each subcommand is the `command` of its own module, imported only when asked for."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -94,6 +96,7 @@ def main() -> None:
       receipt record -- ./run_suite.sh
       receipt audit bundle/
     """
+    atexit.register(gc.freeze)  # Python's last collection would take a sixth of a short command's time.
     # A standard stream that is closed would lend its number to the next file that we open.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)

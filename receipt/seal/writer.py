@@ -22,6 +22,8 @@ COMPRESSION: dict[int, int] = {
     zstd.CompressionParameter.window_log: limits.WINDOW_LOG,
     zstd.CompressionParameter.enable_long_distance_matching: 1,
 }
+# For a bundle that is audited once and thrown away. Setting up that window takes longer than a small audit.
+SCRATCH: dict[int, int] = {zstd.CompressionParameter.compression_level: 1}
 PIECE_BYTES = 1 << 20
 PLACEHOLDER = secrets.token_hex(16)  # random, so that no record can hold it
 
@@ -69,9 +71,11 @@ class Written(NamedTuple):
     longest: int
 
 
-def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> Written:
+def write_records(
+    path: Path, records: Iterable[Mapping[str, Any]], options: Mapping[int, int] = COMPRESSION
+) -> Written:
     count = size = longest = 0
-    with zstd.ZstdFile(path, "w", options=COMPRESSION) as file:
+    with zstd.ZstdFile(path, "w", options=options) as file:
         file.write(b"")  # so that even no records make a frame that every tool reads
         for line in map(_line_in_pieces, records):  # so that each record is freed before the next is made
             length = sum(map(file.write, line))

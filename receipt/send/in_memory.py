@@ -20,7 +20,7 @@ from receipt import __version__
 from receipt.auditors import Audit, audit_bundle
 from receipt.schemas import EVENTS, EXCHANGES, FORMAT, POLICY
 from receipt.seal.signing import throwaway_key
-from receipt.seal.writer import sign_manifest, write_manifest, write_records
+from receipt.seal.writer import SCRATCH, sign_manifest, write_manifest, write_records
 from receipt.send.operations import Label, Request
 from receipt.send.target import tls_context
 
@@ -132,8 +132,10 @@ class InMemoryRun(httpx.BaseTransport):
         self.taped.sort(key=lambda exchange: exchange.start_s)
         records = (exchange.record(number, self._origin_s) for number, exchange in enumerate(self.taped, start=1))
         counts = {
-            "exchanges": write_records(folder / EXCHANGES, records).records,
-            "events": write_records(folder / EVENTS, [{"type": "server_start", "t_s": 0, "server": 1}]).records,
+            "exchanges": write_records(folder / EXCHANGES, records, SCRATCH).records,
+            "events": write_records(
+                folder / EVENTS, [{"type": "server_start", "t_s": 0, "server": 1}], SCRATCH
+            ).records,
         }
         (folder / POLICY).write_text(policy, encoding="utf-8")
         run = {"command": ["in-memory"], "started_at": "1970-01-01T00:00:00Z", "exit_status": 0, "state": "complete"}

@@ -14,7 +14,7 @@ class Signs:
     """Patterns, any one of which identifies the engine."""
 
     server_header: str | None = None
-    reply: str | None = None  # in a reply's body, /v1/models included
+    reply: str | None = None  # in a reply's body, /v1/models included; it begins with a new line
     command: str | None = None  # in the server's command line
 
 
@@ -122,6 +122,7 @@ def engines() -> dict[str, Engine]:
 
 def recognise(*, server_header: str = "", reply: str = "", command: str = "") -> Engine:
     """The engine that these signs point to. What a server says counts for more than how it was started."""
+    reply = f"\n{reply}"  # so that no pattern needs `^`, which makes a search many times slower
     for sign, seen in (("server_header", server_header), ("reply", reply), ("command", command)):
         for engine in engines().values():
             pattern = getattr(engine.signs, sign)
