@@ -15,7 +15,7 @@ test: lint
 	"$(BIN)/pytest" -n 4 --dist worksteal -m "not slow"
 
 test-slow: .venv/dev.installed
-	"$(BIN)/pytest" -n 3 --dist worksteal -m slow
+	"$(BIN)/pytest" -n 3 --dist loadgroup -m slow
 
 test-vllm: .venv/dev.installed
 	@command -v vllm >/dev/null || { echo "There is no vllm on the path. Install vLLM, or add its bin folder to PATH."; exit 1; }

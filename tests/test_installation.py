@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 
 from tests import support
 
-pytestmark = [pytest.mark.real, pytest.mark.slow]
+pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.xdist_group("one environment")]
 LINKS = ("receipt/auditors", "receipt/schemas")
 
 
@@ -72,7 +72,7 @@ def zip_without_links(repository, folder):
 def test_an_install_records_and_audits_and_adds_only_receipt(tmp_path, repository, environment, source):
     pip = [environment / "bin/pip", "--quiet"]
     run(*pip, "uninstall", "--yes", "receipt-toolkit")
-    run(*pip, "install", "--constraint", repository / "constraints.txt", source(repository, tmp_path))
+    run(*pip, "install", "--no-compile", "--constraint", repository / "constraints.txt", source(repository, tmp_path))
     shutil.rmtree(tmp_path / "source", ignore_errors=True)
 
     (record,) = environment.glob("lib/*/site-packages/receipt_toolkit-*.dist-info/RECORD")
@@ -80,7 +80,8 @@ def test_an_install_records_and_audits_and_adds_only_receipt(tmp_path, repositor
     own = set(run("git", "ls-files", "receipt", cwd=repository).splitlines()) - set(LINKS)
     beside = {f"receipt/{name}" for name in run("git", "ls-files", "auditors", "schemas", cwd=repository).splitlines()}
     assert {name for name in installed if not name.startswith((record.parent.name, "../"))} == own | beside
-
+    if source is not wheel:  # The files are the same, so they need to be run only once.
+        return
     shutil.copytree(repository / "examples/simulator", tmp_path / "simulator")
     variables = {"PATH": f"{environment}/bin:/usr/bin:/bin", "PORT": str(support.free_port())}
     user = {"cwd": tmp_path, "env": os.environ | variables}

@@ -131,11 +131,10 @@ class InMemoryRun(httpx.BaseTransport):
         """Write the taped exchanges as a bundle that has no pins and is signed by a key that nobody keeps."""
         self.taped.sort(key=lambda exchange: exchange.start_s)
         records = (exchange.record(number, self._origin_s) for number, exchange in enumerate(self.taped, start=1))
+        events = [{"type": "server_start", "t_s": 0, "server": 1}]
         counts = {
             "exchanges": write_records(folder / EXCHANGES, records, SCRATCH).records,
-            "events": write_records(
-                folder / EVENTS, [{"type": "server_start", "t_s": 0, "server": 1}], SCRATCH
-            ).records,
+            "events": write_records(folder / EVENTS, events, SCRATCH).records,
         }
         (folder / POLICY).write_text(policy, encoding="utf-8")
         run = {"command": ["in-memory"], "started_at": "1970-01-01T00:00:00Z", "exit_status": 0, "state": "complete"}

@@ -31,13 +31,13 @@ def test_serve_and_mark_name_a_baseline(tmp_path):
 def test_on_llama_server_an_identical_candidate_passes_and_a_damaged_one_fails(tmp_path):
     environment = {
         "PATH": f"{os.environ['PATH']}{os.pathsep}{Path(support.program('llama-server')).parent}",
-        "MODEL": str(support.model()),
+        "MODEL": str(support.tiny_model("plain.gguf")),
         "PORT": str(support.free_port()),
         "CASES": "3",
     }
     suite, same, damaged = support.ROOT / "examples/baseline/run_suite.sh", tmp_path / "same", tmp_path / "damaged"
     (tmp_path / "receipt.toml").write_text(ANY_SPEED)
-    for bundle, flags in ((same, []), (damaged, ["--rope-freq-base", "10000"])):
+    for bundle, flags in ((same, []), (damaged, ["--rope-freq-base", "20000"])):
         done = support.receipt("record", "-o", bundle, "--", suite, *flags, cwd=tmp_path, env=environment, timeout=550)
         assert done.returncode == 0, done.stderr
     passed, failed = (json.loads(support.receipt("audit", bundle, "--json").stdout) for bundle in (same, damaged))

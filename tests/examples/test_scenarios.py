@@ -22,8 +22,11 @@ SEVEN = [
 ]
 
 
-def run_scenario(folder, name, *arguments, **variables):
+def run_scenario(folder, name, *arguments, without=(), **variables):
+    """The suite's lines that begin with one of the texts in `without` are left out."""
     shutil.copytree(support.ROOT / "examples", folder / "examples")
+    lines = (suite := folder / "examples" / name / "run_suite.sh").read_text().splitlines(keepends=True)
+    suite.write_text("".join(line for line in lines if not line.startswith(without)))
     variables |= {"PORT": str(support.free_port()), "HOME": str(folder)}
     done = support.receipt(
         "record",
@@ -43,7 +46,6 @@ def run_scenario(folder, name, *arguments, **variables):
 @pytest.mark.parametrize(
     ("name", "arguments", "variables", "check"),
     [
-        pytest.param("admission", [], {"PROTECTED": "admit_2k"}, "claims", marks=pytest.mark.slow),
         ("cold-means-cold", [], {}, None),
         ("cold-means-cold", [], {"FAULT": "flush-ignored"}, "coldness"),
         ("cold-means-cold", [], {"FAULT": "token-zero"}, "degeneration"),
@@ -51,10 +53,9 @@ def run_scenario(folder, name, *arguments, **variables):
         ("rewind", [], {"CANDIDATE": "--fault unguarded-rewind"}, "exactness"),
         ("sinks", [], {}, None),
         ("sinks", ["lie"], {}, "observations"),
-        pytest.param("agents", [], {}, None, marks=pytest.mark.slow),
-        pytest.param("agents", [], {"FAULT": "catalogue-full"}, "claims", marks=pytest.mark.slow),
-        pytest.param("agents", [], {"FAULT": "ragged-tile"}, "exactness", marks=pytest.mark.slow),
-        pytest.param("agents", [], {"FAULT": "tools-unparsed"}, "tools", marks=pytest.mark.slow),
+        ("agents", [], {}, None),
+        # This one needs the scenario's own claim. The tests of the probes catch its other faults.
+        ("agents", [], {"FAULT": "catalogue-full"}, "claims"),
     ],
 )
 def test_each_variant_gets_its_verdict(tmp_path, name, arguments, variables, check):
@@ -64,6 +65,14 @@ def test_each_variant_gets_its_verdict(tmp_path, name, arguments, variables, che
     else:
         assert run.audit.verdict == "pass", run.audit.findings
         assert support.receipt("challenge", run.path).returncode == 0
+
+
+@pytest.mark.parametrize(("build", "result"), [("protected", "holds"), ("admit_2k", "fails")])
+def test_admission_with_the_wrong_build_under_a_label_fails_the_claim_about_it(tmp_path, build, result):
+    unneeded = ("receipt probe dialog", "receipt probe concurrent", "block off", "block 4k", "block 2k")
+    run = run_scenario(tmp_path, "admission", without=unneeded, PROTECTED=build)
+    results = {claim["name"]: claim["result"] for claim in run.audit.to_json()["claims"]}
+    assert results["Protected long revisits keep their prefix"] == result
 
 
 def test_one_salt_and_no_flush_is_exposed(tmp_path):

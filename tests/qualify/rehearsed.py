@@ -29,6 +29,20 @@ PROMISES = {
         "SELECT cached_share FROM generations WHERE workload = 'revisit-long' AND shared_share = 1", at_least=0.5
     )
 }
+# To save time, these faults skip the scenes before theirs. `make sweep-qualify` plays the whole core for each.
+LATE_SCENES = {
+    "flood": ("crowded-queue", "preemption-loses-block"),
+    "crowd": ("session-leak",),
+    "rewind": ("sinks-evicted",),
+    "edge": ("batch-edge",),
+    "twins": (
+        *("schema-not-in-key", "image-not-in-key", "grammar-not-reset", "tools-unparsed", "salt-ignored"),
+        *("prompt-logprobs-unset", "thinking-forgotten"),
+    ),
+    "cancel-prefill": ("half-prefill-kept",),
+    "flush-while-busy": ("flush-frees-running", "flush-ignored"),
+    "churn": ("short-evicts-long", "catalogue-full", "evicted-still-indexed"),
+}
 DELAYS = ("--prefill-us", 10, "--decode-ms", 0.2)  # enough for requests to overlap
 
 
@@ -50,6 +64,12 @@ def core_of(monkeypatch, *scenes, opening=()):
     monkeypatch.setattr(explore, "CORE", scenes)
     monkeypatch.setattr(explore.KnownAnswers, "_long_cases", lambda *_: None)
     monkeypatch.setattr(explore.Yardstick, "send_if_due", lambda _: None)
+
+
+def skip_to_the_scene_for(monkeypatch, fault):
+    for pattern, faults in LATE_SCENES.items():
+        if fault in faults:
+            core_of(monkeypatch, *(scene for scene in explore.CORE if scene.pattern == pattern))
 
 
 class Caught(Exception):

@@ -21,24 +21,10 @@ from receipt.send.settings import Settings
 from receipt.send.steps import StepReader
 from receipt.send.target import NoVerdict
 from tests.drafts import Draft, found
-from tests.qualify.rehearsed import PROMISES, Qualified, core_of, faulty
+from tests.qualify.rehearsed import PROMISES, Qualified, core_of, faulty, skip_to_the_scene_for
 from tests.simulated import FAULTS, Simulator
 
 SMALL = ("--context", 400)  # which keeps every prompt short, and the run quick
-# To save time, these faults skip the scenes before theirs. `make sweep-qualify` plays the whole core for each.
-LATE_SCENES = {
-    "flood": ("crowded-queue", "preemption-loses-block"),
-    "crowd": ("session-leak",),
-    "rewind": ("sinks-evicted",),
-    "edge": ("batch-edge",),
-    "twins": (
-        *("schema-not-in-key", "image-not-in-key", "grammar-not-reset", "tools-unparsed", "salt-ignored"),
-        *("prompt-logprobs-unset", "thinking-forgotten"),
-    ),
-    "cancel-prefill": ("half-prefill-kept",),
-    "flush-while-busy": ("flush-frees-running", "flush-ignored"),
-    "churn": ("short-evicts-long", "catalogue-full", "evicted-still-indexed"),
-}
 
 
 def without(*features):
@@ -57,9 +43,7 @@ def test_a_healthy_server_passes_under_every_condition():
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_fault_is_caught(monkeypatch, fault):
-    for pattern, faults in LATE_SCENES.items():
-        if fault in faults:
-            core_of(monkeypatch, *(scene for scene in explore.CORE if scene.pattern == pattern))
+    skip_to_the_scene_for(monkeypatch, fault)
     assert Qualified(*faulty(fault), policy=PROMISES.get(fault, ""), until_caught=True).audit.verdict == "fail"
 
 
@@ -123,7 +107,7 @@ def test_it_starts_from_recorded_requests():
 
 @pytest.mark.slow
 def test_a_noisy_server_gets_controls_and_passes_while_a_stale_block_fails():
-    healthy, stale = Qualified("--noise", 1), Qualified("--noise", 1, *faulty("stale-block"))
+    healthy, stale = Qualified("--noise", 1), Qualified("--noise", 1, *faulty("stale-block"), until_caught=True)
     assert (healthy.audit.verdict, stale.audit.verdict) == ("pass", "fail")
     assert healthy.audit.counts["within_noise"] > 0
 

@@ -1,9 +1,12 @@
 """Long runs against the simulator, on a clock that jumps instead of waiting. tests/sweeps/soak.py runs eight hours."""
 
+from itertools import groupby
+
 import pytest
 
 import receipt
 from receipt.qualify import soak
+from receipt.qualify.scenes import PATTERNS
 from receipt.schemas import limits
 from tests.qualify.soaked import Soaked
 
@@ -30,7 +33,11 @@ def test_a_soak_lasts_its_time_within_its_allowance_and_fails_when_the_server_sl
     generations = run.audit.case.run.generations
     rounds = {g.labels.trial for g in generations if g.labels.is_yardstick}
     assert (generations[-1].end_s > 0.95 * 600, len(rounds) > 15) == (True, True)
-    assert run.audit.counts["exchanges"] < 1.2 * 1100
+    # The allowance decides whether a scene begins, and one that has begun is played to its end.
+    by_scene = groupby((g for g in generations if g.labels.workload in PATTERNS), lambda g: g.labels.workload)
+    scenes = [list(alike) for _, alike in by_scene]
+    last = [scene for scene in scenes if scene[0].start_s < 0.95 * 600][-1]
+    assert (last[0].id <= 1100, run.audit.counts["exchanges"] < 1.1 * max(1100, last[-1].id)) == (True, True)
     assert 50 < sum(g.labels.workload == "_load" for g in generations) <= 108
     assert run.most_in_memory < run.audit.counts["exchanges"] * 0.8
     [finding] = (finding for finding in run.audit.findings if finding.level != "warning")

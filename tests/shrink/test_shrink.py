@@ -26,7 +26,7 @@ from receipt.shrink.script import run_script, script_text
 from receipt.shrink.search import fewer_references, fewer_steps, one_at_a_time, shorter_steps
 from receipt.shrink.shrinking import NotReproduced, Shrinker
 from tests.drafts import CHAT, PROMPT, Draft, whole
-from tests.qualify.rehearsed import Qualified, faulty
+from tests.qualify.rehearsed import Qualified, faulty, skip_to_the_scene_for
 from tests.send.failing import Failing, after, be_impatient, never, over_http
 from tests.simulated import Simulator
 
@@ -324,5 +324,7 @@ def test_a_requests_text_stays_data_in_the_script(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["stale-after-cancel", "session-leak", "flush-ignored", "tools-unparsed"])
-def test_a_whole_run_shrinks_to_five_requests_or_fewer(fault):
+def test_a_whole_run_shrinks_to_five_requests_or_fewer(monkeypatch, fault):
+    if fault != "stale-after-cancel":  # One run of every scene shows that the search copes with its length.
+        skip_to_the_scene_for(monkeypatch, fault)
     assert len(Qualified(*faulty(fault), "--context", 1024).shrunk().steps) <= 5
