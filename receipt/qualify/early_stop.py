@@ -22,4 +22,5 @@ class EarlyStop:
         audit = memory.audit()
         if audit.case and ask_references_again(self._client, memory, audit.case):
             audit = memory.audit()
-        return audit.verdict == "fail"
+        # Only the recorder reads the machine's load, so the final audit may excuse a slowdown that fails here.
+        return any(finding.level == "fail" and finding.check != "drift" for finding in audit.findings)

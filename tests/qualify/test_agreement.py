@@ -5,14 +5,17 @@ import random
 import re
 import zlib
 from itertools import count
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
+from receipt.auditors import Finding
 from receipt.qualify import early_stop, explore
 from receipt.qualify.stage import Scene
 from receipt.send.cold import Cold
 from receipt.send.factory import Kind
+from receipt.send.in_memory import InMemoryRun
 from tests.qualify.rehearsed import Qualified
 from tests.simulated import Simulator
 
@@ -188,3 +191,11 @@ def test_an_engine_that_counts_only_what_it_computed(monkeypatch, fault, verdict
     run = Qualified(server=OldMlx(*fault))
     assert (run.audit.verdict, {hit.cached.source for hit in run.audit.case.hits}) == (verdict, {"shortfall"})
     assert any(answer.request.drop for answer in run.client.answers)  # although its streams lack logprobs
+
+
+@pytest.mark.parametrize(("check", "stops"), [("exactness", True), ("drift", False)])
+def test_a_run_ends_early_only_on_a_failure_that_the_machines_load_cannot_excuse(monkeypatch, check, stops):
+    audit = SimpleNamespace(case=None, findings=[Finding(check, "a-rule", "fail", "It failed.")])
+    monkeypatch.setattr(InMemoryRun, "audit", lambda _: audit)
+    client = SimpleNamespace(target=SimpleNamespace(transport=InMemoryRun()))
+    assert early_stop.EarlyStop(client, SimpleNamespace(seconds=60, elapsed_s=11)).has_failed() == stops
