@@ -13,10 +13,12 @@ from receipt.send.target import Target
 from receipt.send.watchdog import LEAST_PATIENCE_S, PATIENCE
 from receipt.share.gate import Gate
 from receipt.shrink import reproducer
+from receipt.shrink.guesses import overlap
 from receipt.shrink.trial import LOST, FailingCase
 
 LEAST_ROUNDS = 12
-ROUNDS_FOR_CLAIMS = 100  # A claim often fails only once the cache is full, and a fresh server's is empty.
+# A claim often fails only once the cache is full, and a fresh server's is empty. A race may be lost one time in twenty.
+MANY_ROUNDS = 100
 USUAL_PATIENCE_S = 600
 PLAINLY_WRONG_NATS = 1.0
 
@@ -34,7 +36,7 @@ def script_text(case: FailingCase, target: Target) -> str:
     expected = {step.request.label.expect for step in case.steps if step.request}
     data = {
         "checks": checks,
-        "rounds": ROUNDS_FOR_CLAIMS if "claims" in checks else max(LEAST_ROUNDS, 2 * case.rounds),
+        "rounds": MANY_ROUNDS if "claims" in checks or overlap(case.steps) else max(LEAST_ROUNDS, 2 * case.rounds),
         "patience_s": round(max(least_s, PATIENCE * round_s), 2),
         "greeting": {"path": case.greeting.path, "body": case.greeting.body},
         "cold_request": engine.cold_request,

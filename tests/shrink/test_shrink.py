@@ -247,6 +247,14 @@ def test_the_script_waits_as_long_as_the_run_did_and_the_search_for_a_part_of_th
     assert (runpy.run_path(script)["CASE"]["patience_s"], limits_s[-1]) == pytest.approx((100, 20))
 
 
+@pytest.mark.parametrize(("second_start_s", "rounds"), [(1.2, 100), (2, 12)])
+def test_the_script_tries_a_race_many_times(tmp_path, second_start_s, rounds):
+    steps = [step(1), step(2, start_s=second_start_s)]
+    case = trial.FailingCase(steps, [], 1, trial.Failure([trial.LOST], "", None), steps[0].request, 0.05)
+    (script := tmp_path / "small.py").write_text(script_text(case, shrinker_of(Simulator())[1]))
+    assert runpy.run_path(script)["CASE"]["rounds"] == rounds
+
+
 def test_a_limit_on_the_patience_overrules_what_the_speed_predicts():
     gave_up, request = threading.Event(), step(1).request
     watchdog = Watchdog(lambda silent_s: gave_up.set(), most_s=0)
