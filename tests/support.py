@@ -19,10 +19,11 @@ ENGINES = ROOT / ".engines"
 def receipt(*args, cwd=".", env=None, timeout=300, **options):
     """Run the command as a user would. No input may give a traceback."""
     arguments, environment = list(map(str, args)), os.environ | (env or {})
-    if options or any(name.startswith(("PYTHON", "LC_", "LANG", "LD_")) for name in env or ()):
+    changes_the_start = options or any(name.startswith(("PYTHON", "LC_", "LANG", "LD_")) for name in env or ())
+    if changes_the_start or "PYTEST_CURRENT_TEST" not in os.environ:  # A measurement must include the start.
         options |= {"capture_output": True, "text": True, "errors": "replace", "timeout": timeout}
         done = subprocess.run([sys.executable, "-m", "receipt", *arguments], cwd=cwd, env=environment, **options)
-    else:  # Nothing here could change how Python starts.
+    else:
         done = forked.run(arguments, cwd, environment, timeout)
     assert "Traceback (most recent call last)" not in done.stderr, done.stderr
     return done
