@@ -126,5 +126,5 @@ def same_weights(first: frozenset[str], second: frozenset[str]) -> bool:
 
 
 def same_known_weights(first: frozenset[str], second: frozenset[str]) -> bool:
-    """The same beside a baseline, where weights that are known never match weights that aren't."""
+    """Like `same_weights`, but False if only one side's weights are known."""
     return bool(first) == bool(second) and same_weights(first, second)

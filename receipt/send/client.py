@@ -2,12 +2,10 @@
 
 import math
 import re
-import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -19,6 +17,7 @@ from receipt.auditors.for_senders import read_reply
 from receipt.capture.suite import control
 from receipt.schemas import BUSY, dialect_of
 from receipt.schemas.engines import UNKNOWN, recognise
+from receipt.send.line import Callback, Line
 from receipt.send.meter import Meter
 from receipt.send.operations import CHAT, MESSAGES, Answer, Label, Message, Request
 from receipt.send.target import ServerLost, Target
@@ -31,44 +30,11 @@ LOGPROBS = {"logprobs": True, "top_logprobs": 2}
 KEEP_ALIVE = re.compile(rb'(?:\s|:[^\n]*+|event: ?ping|data: ?\{"type": ?"ping"\})*+')
 WITNESS = "_alive"
 MOST_FAILURES, MOST_HANGS = 3, 2
-Callback = Callable[[], object]
 Result = TypeVar("Result")
 
 
 class Stopped(Exception):
     """The client was told to stop, so it sends nothing more."""
-
-
-class Line:
-    """One request's connection, which another thread can hang up."""
-
-    def __init__(self, drop_after_s: float | None, on_sent: Callback | None = None) -> None:
-        self.hung_up, self._on_sent = False, on_sent
-        self.silent_s: float | None = None  # set if it was hung up because the server was silent
-        self._socket: socket.socket | None = None
-        self._timer = None if drop_after_s is None else threading.Timer(drop_after_s, self.hang_up)
-
-    def trace(self, event: str, details: dict[str, Any]) -> None:
-        """httpx calls this at each step of the request."""
-        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            self._socket = details["return_value"].get_extra_info("socket")
-            if self.hung_up:
-                self.hang_up()
-        elif event.endswith("send_request_body.complete"):
-            if self._timer:
-                self._timer.start()
-            if self._on_sent:
-                self._on_sent()
-
-    def hang_up(self) -> None:
-        self.hung_up = True
-        if self._socket:
-            with suppress(OSError):  # it has already closed
-                self._socket.shutdown(socket.SHUT_RDWR)
-
-    def close(self) -> None:
-        if self._timer:
-            self._timer.cancel()
 
 
 class Client:

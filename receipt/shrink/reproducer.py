@@ -59,7 +59,7 @@ def renamed(value: Any, mark: str) -> tuple[Any, bool]:
 
 
 def for_round(body: dict[str, Any], mark: str, salt_field: str | None) -> dict[str, Any]:
-    """The request, changed so that it finds nothing in the cache from a round with another mark, if it has one."""
+    """The request, changed so that it finds nothing in the cache from another round. An empty mark changes nothing."""
     if not mark:
         return body
     if salt_field:
@@ -68,7 +68,7 @@ def for_round(body: dict[str, Any], mark: str, salt_field: str | None) -> dict[s
 
 
 def mark_of_round(number: int, checks: list[str]) -> str:
-    """A crash may need the very prompts, as when one holds the reply to another, so its first round has no mark."""
+    """A crash gets one round of unchanged prompts, because one of them may have to hold the reply to another."""
     return "" if number == 1 and "server-lost" in checks else secrets.token_hex(6)
 
 

@@ -17,7 +17,8 @@ from receipt.shrink.guesses import overlap
 from receipt.shrink.trial import LOST, FailingCase
 
 LEAST_ROUNDS = 12
-# A claim often fails only once the cache is full, and a fresh server's is empty. A race may be lost one time in twenty.
+# A claim often fails only once the cache is full, and a fresh server's is empty.
+# A race between requests may show in only one round of twenty.
 MANY_ROUNDS = 100
 USUAL_PATIENCE_S = 600
 PLAINLY_WRONG_NATS = 1.0

@@ -5,7 +5,7 @@ import secrets
 import threading
 import time
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -65,15 +65,19 @@ def traffic_failures(audit: Audit) -> list[Finding]:
     return [finding for finding in found if finding.check != "claims"] or found
 
 
+def _named_by(findings: Iterable[Finding]) -> set[int]:
+    return {number for finding in findings for number in finding.exchanges}
+
+
 def _failure(case: Case, findings: list[Finding], noisy: bool) -> Failure:
     checks = sorted(set(map(kind_of, findings)))
     policy = case.policy.text
     if "claims" not in checks:  # the claims are about the whole run, and say nothing about a few of its requests
         settings = tomllib.loads(policy).get("exactness", {})
         policy = "".join(["[exactness]\n", *(f"{name} = {json.dumps(value)}\n" for name, value in settings.items())])
-    named = {number for finding in findings[:1] for number in finding.exchanges}
+    named = _named_by(findings[:1])
     lengths = sorted(g.cached.prompt_tokens or 0 for g in case.run.generations if g.id in named or not named)
-    stuck = {number for finding in findings if finding.rule == "server-stuck" for number in finding.exchanges}
+    stuck = _named_by(finding for finding in findings if finding.rule == "server-stuck")
     waits_s = [max(LEAST_PATIENCE_S, g.end_s - g.start_s) for g in case.run.generations if g.id in stuck]
     return Failure(checks, policy, lengths[len(lengths) // 2] if noisy and lengths else None, max(waits_s, default=0))
 
@@ -112,7 +116,6 @@ class Shrinker:
         self.found: list[FailingCase] = []  # each is smaller than the one before; it survives any exception
         self.evidence: dict[str, object] = {}
         self.finished = self._needs_flush = False
-        self._given_up: set[int] = set()  # the exchanges that got no whole reply, through no choice of their client
         self._looking = Client(target, logprobs=True, top_logprobs=TOP_LOGPROBS)
         self._trials = Trials(target, restart)
         target.timeout_s = NO_TIMEOUT_S  # From here on the deadline and the watchdog end a wait.
@@ -121,11 +124,11 @@ class Shrinker:
         """Fills `found`. Raises NotReproduced if it stays empty, and ServerLost if the server is unfit to tell."""
         findings = traffic_failures(audit)
         assert audit.case
-        self._given_up = {number for f in audit.findings if f.check == "responses" for number in f.exchanges}
+        given_up = _named_by(finding for finding in audit.findings if finding.check == "responses")
         with self._until_time_is_up():
             noisy = self._look(audit.case, expects_loss=LOST in map(kind_of, findings))
             self._trials.begin(_failure(audit.case, findings, noisy))
-            self._search(audit.case, list(_leads(audit, audit.case, findings)))
+            self._search(audit.case, list(_leads(audit, audit.case, findings)), given_up)
             self.finished = True
         if loss := self._trials.other_loss:
             self._say(f"warning: some trials met another fault, and the server was restarted. {loss.cause}")
@@ -181,10 +184,10 @@ class Shrinker:
             return "It may need the server's cache to be emptied, which shrink does only with --allow-flush."
         return "It may be rare, or need another build, model or setting. `receipt replay` sends the whole run again."
 
-    def _search(self, case: Case, leads: list[set[int]]) -> None:
+    def _search(self, case: Case, leads: list[set[int]], given_up: set[int]) -> None:
         self._needs_flush = bool(case.run.flushes)
         reader = StepReader(case.run, self._target, self._settings.model, self._settings.may_flush, Gate())
-        guesses = [guess for culprits in leads for guess in self._guesses(case, reader, culprits)]
+        guesses = [guess for culprits in leads for guess in self._guesses(case, reader, culprits, given_up)]
         for omission in reader.omissions():
             self._say(omission)
         if LOST in self._trials.failure.checks:  # Even a second greeting may be what brings the server down.
@@ -213,7 +216,7 @@ class Shrinker:
                 return in_turn
         return steps
 
-    def _guesses(self, case: Case, reader: StepReader, culprits: set[int]) -> Iterator[list[Step]]:
+    def _guesses(self, case: Case, reader: StepReader, culprits: set[int], given_up: set[int]) -> Iterator[list[Step]]:
         by_id = {generation.id: generation for generation in case.run.generations}
         blamed = [by_id[number] for number in sorted(culprits) if number in by_id]
         warm = [generation for generation in blamed if generation.labels.role == "candidate"] or blamed
@@ -226,7 +229,7 @@ class Shrinker:
             served = [g for g in case.run.on_server[server] if g.labels.role != "negative_control"]
             steps = [for_trials(step) for step in reader.steps(served) if step.request or self._target.has_whole_flush]
             if LOST in self._trials.failure.checks:
-                steps = without_give_ups(steps, self._given_up)
+                steps = without_give_ups(steps, given_up)
             yield from first_guesses(steps, culprits, relatives)
 
     def _reproduce(self, guesses: list[list[Step]]) -> list[Step] | None:

@@ -123,7 +123,7 @@ class Trials:
         if not self._restart:
             return False
         self._restart()
-        # A search meets a hang many times. One that it imagines does no harm, because the script waits in full.
+        # The search waits less, as it meets the hang many times. The script waits in full, and so exposes a false one.
         self._connect(HASTY_SHARE * (self.failure.waited_s or math.inf))
         return True
 

@@ -14,7 +14,7 @@ class Signs:
     """Patterns, any one of which identifies the engine."""
 
     server_header: str | None = None
-    reply: str | None = None  # in a reply's body, /v1/models included; it begins with a new line
+    reply: str | None = None  # in a reply's body, /v1/models included. Write \n for the start of a line.
     command: str | None = None  # in the server's command line
 
 
